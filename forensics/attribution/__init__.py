@@ -1,0 +1,5 @@
+"""Evidence in, verdict out.
+
+`facts` gathers what an exchange shows, `problems` says what is wrong with it, the modules under
+`causes` explain a problem, and `judge` gives their order.
+"""

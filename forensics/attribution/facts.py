@@ -1,0 +1,196 @@
+"""Everything that one exchange shows. Each fact is worked out when first asked for."""
+
+from functools import cached_property
+
+from forensics.attribution.output import Output, OutputFinder
+from forensics.attribution.prompt import Prompt, audited, can_render, rendered
+from forensics.domain.exchange import Call, Exchange
+from forensics.domain.messages import said_by
+from forensics.domain.quoting import code, quote
+from forensics.domain.verdict import Evidence
+from forensics.formats.attempt import Attempt, Schemas
+from forensics.formats.catalogue import FORMATS, Format
+from forensics.formats.identify import format_taught, formats_of_model, formats_of_parser
+from forensics.schemas.tools import Toolset, toolset
+from forensics.templates.declarations import declared_in
+from forensics.templates.probe import probe
+from forensics.templates.sandbox import Rendering, is_jinja
+
+_THINKING_OPENERS = tuple({format.thinking[0] for format in FORMATS})
+
+
+class Facts:
+    def __init__(self, exchange: Exchange) -> None:
+        self.exchange = exchange
+        self.request, self.deployment = exchange.request, exchange.deployment
+        self.response, self.error, self.capture = exchange.response, exchange.error, exchange.capture
+        self.delivered: tuple[Call, ...] | None = self.response.calls if self.response else None
+        self.logged_prompt = None if "prompt" in self.capture.cut else exchange.prompt
+        self.warnings: list[str] = []
+
+    # The request
+
+    @cached_property
+    def tools(self) -> Toolset | None:
+        """The offered tools; from the prompt if the request was not logged."""
+        if self.request.tools is not None:
+            return toolset(self.request.tools)
+        if self.logged_prompt and (not self.request.messages or "tools" in self.capture.lacks):
+            return toolset(found) if (found := declared_in(self.logged_prompt)) else None
+        return None
+
+    @property
+    def schemas(self) -> Schemas:
+        return None if self.tools is None else self.tools.schemas
+
+    def is_offered(self, name: str | None) -> bool:
+        """True also where the tools are not known."""
+        return self.tools is None or name in self.tools
+
+    def named(self, name: str | None) -> str:
+        """A tool's name for a sentence. One that nobody declared is logged text."""
+        if not name:
+            return "a tool"
+        return code(name) if self.tools and name in self.tools else quote(name)
+
+    @property
+    def due(self) -> bool | None:
+        expected = self.exchange.expected
+        return None if expected is None else bool(expected["calls"])
+
+    @cached_property
+    def last_asked(self) -> str:
+        return next(reversed(said_by(self.request.messages, "user")), "")
+
+    # The formats: the model's, the prompt's and the parser's
+
+    @cached_property
+    def own_formats(self) -> tuple[Format, ...]:
+        by_name = formats_of_model(self.deployment.model)
+        maker = self._taught_by(self.deployment.reference_template)
+        return by_name if maker is None or maker in by_name else (maker,)
+
+    @cached_property
+    def parser_formats(self) -> tuple[Format, ...]:
+        return formats_of_parser(self.deployment.tool_parser, self.deployment.server)
+
+    @cached_property
+    def taught(self) -> Format | None:
+        if prompt := self.logged_prompt:
+            for text in said_by(self.request.messages, "user", "tool"):
+                prompt = prompt.replace(text, "") if len(text) > 20 else prompt
+            return format_taught(prompt)
+        return self._taught_by(self.deployment.chat_template)
+
+    def _taught_by(self, template: str | None) -> Format | None:
+        return probe(template, self.deployment).teaches if template and is_jinja(template) else None
+
+    # The output
+
+    @cached_property
+    def output(self) -> Output | None:
+        likely = [*self.own_formats, *self.parser_formats]
+        if not self.own_formats and self.taught:
+            likely.insert(0, self.taught)
+        opened = bool(self.logged_prompt and self.logged_prompt[-40:].rstrip().endswith(_THINKING_OPENERS))
+        stopped = self.hit_limit or (self.response is not None and self.response.stop_reason in self.request.stop)
+        return OutputFinder(self.exchange, list(dict.fromkeys(likely)), self.schemas, opened, stopped).find()
+
+    @property
+    def attempts(self) -> tuple[Attempt, ...]:
+        return self.output.attempts if self.output else ()
+
+    @property
+    def has_raw(self) -> bool:
+        return self.output is not None and self.output.whole
+
+    @property
+    def text(self) -> str:
+        return self.output.text if self.output else ""
+
+    @property
+    def format(self) -> Format | None:
+        """The format of the attempted calls, or else the one that they would have had."""
+        if self.output and (self.attempts or self.output.reading.quoted):
+            return self.output.reading.format
+        return next(iter((*self.parser_formats, *self.own_formats)), None) or self.taught
+
+    @cached_property
+    def calls(self) -> tuple[Call, ...]:
+        """What the client got; without a response, what it would have got."""
+        if self.delivered is not None:
+            return self.delivered
+        return tuple(attempt.call for attempt in self.attempts if attempt.arguments is not None)
+
+    def at(self, sentence: str, start: int, end: int) -> Evidence:
+        """Evidence about these characters of the output."""
+        return Evidence(sentence, self.output.field, start, end) if self.output else Evidence(sentence)
+
+    # How generation ended
+
+    @property
+    def completion_tokens(self) -> int | None:
+        return (self.response and self.response.completion_tokens) or self.capture.completion_tokens
+
+    @property
+    def prompt_tokens(self) -> int | None:
+        return (self.response and self.response.prompt_tokens) or self.capture.prompt_tokens
+
+    @property
+    def context_is_full(self) -> bool:
+        window = self.deployment.max_model_len
+        return bool(window and (self.prompt_tokens or 0) + (self.completion_tokens or 0) >= window)
+
+    @cached_property
+    def hit_limit(self) -> bool:
+        """`finish_reason` is often rewritten, so the sampler's word and the count outrank it."""
+        if self.exchange.raw_finish_reason in ("stop", "length"):
+            return self.exchange.raw_finish_reason == "length"
+        budget, used = self.request.max_tokens, self.completion_tokens
+        spent = bool(budget and used and used >= budget)
+        return spent or self.context_is_full or (self.response is not None and self.response.finish_reason == "length")
+
+    @property
+    def stopped_by_itself(self) -> bool:
+        if self.hit_limit:
+            return False
+        counted = self.request.max_tokens and self.completion_tokens
+        said_stop = self.response is not None and self.response.finish_reason == "stop"
+        return bool(self.exchange.raw_finish_reason == "stop" or counted or said_stop)
+
+    @property
+    def constrained(self) -> bool:
+        """Whether the request or the server is known to have put a grammar on the call."""
+        strict = self.tools is not None and any(tool.strict for tool in self.tools.tools.values())
+        level = self.deployment.tool_strict_level in ("function", "parameter", "1", "2")
+        return self.request.forced or strict or level
+
+    # The prompt
+
+    @cached_property
+    def rendering(self) -> Rendering | None:
+        return rendered(self.exchange, self.deployment.chat_template)
+
+    @cached_property
+    def reference_prompt(self) -> str | None:
+        rendering = rendered(self.exchange, self.deployment.reference_template)
+        return rendering.text if rendering else None
+
+    @cached_property
+    def prompt(self) -> Prompt | None:
+        if self.logged_prompt is not None:
+            origin = "server" if self.capture.prompt_rendered_now else "logged"
+            return audited(self.exchange, self.logged_prompt, origin, self.tools)  # type: ignore[arg-type]
+        if self.rendering and self.rendering.text is not None:
+            return audited(self.exchange, self.rendering.text, "rendered", self.tools)
+        return None
+
+    @property
+    def prompt_is_worth_a_look(self) -> bool:
+        """Rendering is slow. For a sound-looking exchange, do it only if the template is suspect."""
+        template = self.deployment.chat_template
+        if self.logged_prompt is not None or template is None or not can_render(self.exchange, template):
+            return True
+        probed = probe(template, self.deployment)
+        in_parts = any(m.get("role") == "tool" and isinstance(m.get("content"), list) for m in self.request.messages)
+        return bool(probed.flaws or probed.error or in_parts)

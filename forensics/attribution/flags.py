@@ -1,0 +1,89 @@
+"""Each engine's own way of saying a thing, ready to paste."""
+
+from forensics.domain.exchange import Deployment
+from forensics.formats.catalogue import Format
+
+ENGINE_TITLES = {"vllm": "vLLM", "sglang": "SGLang", "ollama": "Ollama", "llamacpp": "llama.cpp"}
+
+
+def engine_title(deployment: Deployment) -> str:
+    title = ENGINE_TITLES.get(deployment.server, deployment.engine or "the server")
+    return f"{title} {deployment.engine_version}" if deployment.engine and deployment.engine_version else title
+
+
+def parser_flag(engine: str, parser: str) -> str:
+    if engine == "ollama":
+        return f"PARSER {parser}"
+    return f"{'--enable-auto-tool-choice ' * (engine == 'vllm')}--tool-call-parser {parser}"
+
+
+def use_parser(deployment: Deployment, format: Format) -> str | None:
+    """The sentence that sets a parser for this format; `None` if the engine has none."""
+    engine = deployment.server
+    if engine == "llamacpp":
+        return "Start llama-server with `--jinja`, which takes the parser from the model's template."
+    if engine in ENGINE_TITLES:
+        parsers = format.parsers(engine)
+        if not parsers:
+            return None
+        flag = parser_flag(engine, parsers[0])
+        return f"Add `{flag}` to the Modelfile." if engine == "ollama" else f"Start {ENGINE_TITLES[engine]} with `{flag}`."
+    known = [f"`{parser_flag(e, format.parsers(e)[0])}` on {ENGINE_TITLES[e]}" for e in ("vllm", "sglang") if format.parsers(e)]
+    return f"Use a parser for {format.title}: {', or '.join(known)}." if known else None
+
+
+def use_template(deployment: Deployment) -> str:
+    if deployment.server == "ollama":
+        return "`TEMPLATE` or `RENDERER` in the Modelfile"
+    if deployment.server == "llamacpp":
+        return "`--jinja --chat-template-file FILE`"
+    return "`--chat-template FILE`"
+
+
+def larger_context(deployment: Deployment, tokens: int) -> str:
+    flags = {
+        "sglang": f"--context-length {tokens}",
+        "llamacpp": f"--ctx-size {tokens}",
+        "ollama": f"OLLAMA_CONTEXT_LENGTH={tokens}",
+    }
+    return f"`{flags.get(deployment.server, f'--max-model-len {tokens}')}`"
+
+
+def constrain(deployment: Deployment, level: str) -> str:
+    """How to put a grammar on the call's markup and name (`function`) or on its `parameter`s."""
+    release = deployment.release
+    if deployment.server == "sglang":
+        return f"start SGLang with `SGLANG_TOOL_STRICT_LEVEL={1 if level == 'function' else 2}`"
+    if deployment.server == "vllm" and release and release < (0, 31):
+        return (
+            'send `"tool_choice": "required"` on turns that need a call, which in this version enforces the '
+            f"schemas, or move to vLLM 0.31 or later and pass `--tool-strict-level {level}`"
+        )
+    if deployment.server == "llamacpp":
+        return "use llama-server's chat endpoint with `--jinja`, which adds a grammar for the tools"
+    if deployment.server == "ollama":
+        return "serve it with an engine that can constrain calls, which Ollama cannot"
+    return f"start vLLM (0.31 or later) with `--tool-strict-level {level}`"
+
+
+def log_raw_output(deployment: Deployment) -> str:
+    engine, release = deployment.server, deployment.release or (1, 0)
+    if engine == "sglang":
+        return "start SGLang with `--log-requests --log-requests-level 3 --log-requests-format json`"
+    if engine == "llamacpp":
+        return "start llama-server with `-v --log-file FILE`"
+    if engine == "ollama":
+        return "run Ollama with `OLLAMA_DEBUG=2 OLLAMA_DEBUG_LOG_REQUESTS=1`"
+    fields = '`"return_token_ids": true`' + (' and `"return_prompt_text": true`' if release >= (0, 21) else "")
+    request = f"add {fields} to requests (no restart) and load the log with `--tokenizer`"
+    if engine != "vllm":
+        return f"on vLLM, {request}; on SGLang, pass `--log-requests --log-requests-level 3`"
+    debug = "VLLM_LOGGING_LEVEL=DEBUG " * (release > (0, 11))
+    return f"{request}, or start with `{debug}vllm serve ... --enable-log-requests --enable-log-outputs`"
+
+
+def budget_range(longest: int, room: int | None) -> tuple[int, int]:
+    """From twice the longest output seen, rounded up, to what the context leaves."""
+    low = max(256, 1 << (2 * longest - 1).bit_length())
+    high = room if room else 4 * low
+    return min(low, high), high

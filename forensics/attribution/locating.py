@@ -1,0 +1,52 @@
+"""Finding a call, or one of its arguments, in the output."""
+
+import re
+
+from forensics.attribution.facts import Facts
+from forensics.domain.exchange import Call
+from forensics.domain.quoting import as_json, code, quote, quote_value
+from forensics.domain.values import Path, decode_at, dotted, same
+from forensics.domain.verdict import Evidence
+from forensics.formats.attempt import Attempt
+from forensics.schemas.expectations import ABSENT
+
+
+def attempt_behind(facts: Facts, call: Call) -> Attempt | None:
+    named = [attempt for attempt in facts.attempts if attempt.name == call.name]
+    return next((a for a in named if same(a.arguments, call.arguments)), next(iter(named), None))
+
+
+def pointing(facts: Facts, sentence: str, attempt: Attempt | None, path: Path = ()) -> Evidence:
+    """Evidence that marks the argument at `path`, or as much of the way to it as was written."""
+    if attempt is None:
+        return Evidence(sentence)
+    start, end = attempt.start, attempt.end
+    if path and path[0] in attempt.spans:
+        return facts.at(sentence, *attempt.spans[str(path[0])])
+    envelope = re.compile(r'"(?:arguments|parameters)"\s*:\s*\{').search(facts.text, start, end)
+    position = envelope.end() if envelope else start
+    for key in (step for step in path if isinstance(step, str)):
+        found = re.compile(re.escape(as_json(key)) + r"\s*:\s*").search(facts.text, position, end)
+        if not found:
+            break
+        try:
+            start, end, position = found.start(), decode_at(facts.text, found.end())[1], found.end()
+        except ValueError:
+            break
+    return facts.at(sentence, start, end)
+
+
+def argument(facts: Facts, tool: str | None, path: Path) -> str:
+    """An argument's name for a sentence. One that the tool does not declare is logged text."""
+    if not path:
+        return "the arguments"
+    root = (facts.schemas or {}).get(tool or "")
+    schema = as_json(root)
+    declared = all(isinstance(step, int) or f"{as_json(step)}:" in schema for step in path)
+    return (code if declared else quote)(dotted(path))
+
+
+def shown(value: object) -> str:
+    if isinstance(value, dict) and isinstance(value.get("$one_of"), list):
+        return " or ".join(map(shown, value["$one_of"][:3])) or "absent"
+    return "absent" if value is ABSENT else quote_value(value)

@@ -1,0 +1,142 @@
+"""One request and what came of it."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+Json = dict[str, Any]
+
+# The value of `tool_parser` or `reasoning_parser` when none is configured. `None` means unknown.
+NO_PARSER = "none"
+
+
+@dataclass(frozen=True, slots=True)
+class Deployment:
+    """How a model was served. A field is `None` where the log does not say."""
+
+    name: str | None = None
+    model: str | None = None
+    engine: str | None = None
+    engine_version: str | None = None
+    tool_parser: str | None = None
+    reasoning_parser: str | None = None
+    chat_template: str | None = None
+    reference_template: str | None = None
+    generation_config: Json | None = None
+    special_tokens: Json | None = None
+    structured_output_backend: str | None = None
+    tool_strict_level: str | None = None
+    speculative: str | None = None
+    quantization: str | None = None
+    max_model_len: int | None = None
+
+    @property
+    def label(self) -> str:
+        """The name, or one made from the other fields. A case adds what makes it unique."""
+        if self.name:
+            return self.name
+        engine = " ".join(filter(None, (self.engine, self.engine_version)))
+        parser = "no parser" if self.tool_parser == NO_PARSER else self.tool_parser
+        return " / ".join(filter(None, (self.model, engine, parser))) or "unknown deployment"
+
+    @property
+    def server(self) -> str:
+        """The engine's name in one spelling: `vllm`, `sglang`, `ollama`, `llamacpp`..."""
+        name = re.sub(r"[^a-z]", "", (self.engine or "").lower())
+        return "llamacpp" if name == "llamaserver" else name
+
+    @property
+    def release(self) -> tuple[int, int] | None:
+        """The first two numbers of the engine's version."""
+        found = re.match(r"v?(\d{1,6})\.(\d{1,6})", self.engine_version or "")
+        return (int(found[1]), int(found[2])) if found else None
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A chat-completions request. `body` is all of it; the rest is read from there."""
+
+    body: Json = field(default_factory=dict)
+    messages: list[Json] = field(default_factory=list)
+    tools: list[Any] | None = None
+    tool_choice: str = "auto"  # auto, none, required or named
+    named_tool: str | None = None
+    stream: bool | None = None
+    max_tokens: int | None = None
+    stop: tuple[str, ...] = ()
+
+    @property
+    def forced(self) -> bool:
+        return self.tool_choice in ("required", "named")
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A call with its arguments decoded. If they are not `readable`, they stay as text."""
+
+    name: str
+    arguments: Any
+    readable: bool = True
+    id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    """One choice of what the client got."""
+
+    content: str = ""
+    reasoning: str = ""
+    calls: tuple[Call, ...] = ()
+    finish_reason: str | None = None
+    stop_reason: str | int | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ServerError:
+    status: int | None
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    call_id: str | None
+    ok: bool
+    error: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Capture:
+    """What the logging itself did to the evidence."""
+
+    cut: tuple[str, ...] = ()  # fields that the logger shortened
+    lacks: tuple[str, ...] = ()  # parts that this kind of log never holds: tools, reasoning...
+    notes: tuple[str, ...] = ()  # joins and recoveries that are inferred
+    irregular: tuple[str, ...] = ()  # what was odd about the stream
+    parser_error: str | None = None  # a traceback of the server's parser
+    unanswered: bool = False  # the server logged the request and no output
+    with_special_tokens: str | None = None  # the token ids, decoded with nothing left out
+    prompt_rendered_now: bool = False  # `prompt` comes from a live server, not from the log
+    prompt_tokens: int | None = None  # counts, where the log has them and no response
+    completion_tokens: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    id: str | None = None
+    timestamp: datetime | None = None
+    conversation_id: str | None = None
+    deployment: Deployment = Deployment()
+    request: Request = Request()
+    prompt: str | None = None
+    raw_output: str | None = None
+    raw_chunks: tuple[str, ...] | None = None
+    raw_finish_reason: str | None = None
+    response: Response | None = None
+    other_choices: tuple[Response, ...] = ()
+    error: ServerError | None = None
+    expected: Json | None = None
+    tool_results: tuple[ToolResult, ...] = ()
+    capture: Capture = Capture()

@@ -1,0 +1,56 @@
+"""Reading chat messages, whatever shape their content has."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from forensics.domain.exchange import Call, Json
+from forensics.domain.values import decode
+
+
+def text_of(content: Any) -> str:
+    """The text of a message's content: a string, a list of parts, or nothing."""
+    if isinstance(content, str):
+        return content
+    if not isinstance(content, list):
+        return ""
+    parts = (part.get("text") if isinstance(part, dict) else part for part in content)
+    return "\n".join(part for part in parts if isinstance(part, str))
+
+
+def reasoning_of(message: Json) -> str:
+    return text_of(
+        message.get("reasoning") or message.get("reasoning_content") or message.get("thinking")
+    )
+
+
+def calls_of(message: Json) -> tuple[Call, ...]:
+    entries = message.get("tool_calls")
+    if not entries and isinstance(message.get("function_call"), dict):
+        entries = [message["function_call"]]
+    if not isinstance(entries, list):
+        return ()
+    return tuple(_call(entry) for entry in entries if isinstance(entry, dict))
+
+
+def _call(entry: Json) -> Call:
+    function = entry["function"] if isinstance(entry.get("function"), dict) else entry
+    name, arguments = str(function.get("name") or ""), function.get("arguments")
+    call_id = None if entry.get("id") is None else str(entry["id"])
+    if arguments is None:
+        return Call(name, "", readable=False, id=call_id)
+    if not isinstance(arguments, str):
+        return Call(name, arguments, id=call_id)
+    try:
+        return Call(name, decode(arguments), id=call_id)
+    except ValueError:
+        return Call(name, arguments, readable=False, id=call_id)
+
+
+def earlier_calls(messages: list[Json]) -> Iterator[Call]:
+    for message in messages:
+        if message.get("role") == "assistant":
+            yield from calls_of(message)
+
+
+def said_by(messages: list[Json], *roles: str) -> list[str]:
+    return [text_of(m.get("content")) for m in messages if m.get("role") in roles]

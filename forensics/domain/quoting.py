@@ -1,0 +1,46 @@
+"""How logged text enters a sentence.
+
+Everything that comes from a conversation stands between « and », and nowhere else. That one rule
+lets a reader tell the log's words from ours, and lets a report remove them all.
+"""
+
+import json
+import re
+
+_QUOTED = re.compile("«[^»]*»")
+_GUILLEMETS = str.maketrans("«»", "‹›")
+
+
+def quote(value: object, limit: int = 80) -> str:
+    """Logged text as it stands, on one line; any other value as JSON."""
+    text = value if isinstance(value, str) else as_json(value)
+    if len(text) > limit:
+        text = f"{text[: limit * 2 // 3]}…{text[-(limit // 3) :]}"
+    return "«" + text.translate(_GUILLEMETS).replace("\n", "\\n") + "»"
+
+
+def quote_value(value: object) -> str:
+    """An argument's value, with its type visible: `"5"` is not `5`."""
+    return quote(as_json(value))
+
+
+def code(name: object) -> str:
+    """Something that the team declared: a tool, a property, a flag."""
+    return "`" + str(name)[:160].translate(_GUILLEMETS).replace("\n", " ") + "`"
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def without_quotes(sentence: str) -> str:
+    """The sentence with the logged text taken out."""
+    return _QUOTED.sub("«…»", sentence)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def listed(words: list[str] | tuple[str, ...], joiner: str = "and") -> str:
+    return f"{', '.join(words[:-1])} {joiner} {words[-1]}" if len(words) > 1 else "".join(words)

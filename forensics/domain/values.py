@@ -1,0 +1,95 @@
+"""JSON values: strict decoding with bounds, and equality as JSON means it."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+MAX_DEPTH = 100
+
+Path = tuple[str | int, ...]
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not JSON")
+
+
+_DECODER = json.JSONDecoder(parse_constant=_refuse)
+
+
+def decode_at(text: str, start: int) -> tuple[Any, int]:
+    """The JSON value at `start`, and where it ends. Raises only `ValueError`."""
+    try:
+        value, end = _DECODER.raw_decode(text, start)
+    except RecursionError:
+        raise ValueError(f"nested more than {MAX_DEPTH} deep") from None
+    brackets = text.count("[", start, end) + text.count("{", start, end)
+    if brackets > MAX_DEPTH and too_deep(value):
+        raise ValueError(f"nested more than {MAX_DEPTH} deep")
+    return value, end
+
+
+def decode(text: str) -> Any:
+    """All of `text` as one JSON value. Raises only `ValueError`."""
+    text = text.strip()
+    value, end = decode_at(text, 0)
+    if end < len(text):
+        raise json.JSONDecodeError("Extra data", text, end)
+    return value
+
+
+def decoded_or(text: str, default: Any = None) -> Any:
+    try:
+        return decode(text)
+    except ValueError:
+        return default
+
+
+def too_deep(value: Any, limit: int = MAX_DEPTH) -> bool:
+    level = [value]
+    for _ in range(limit):
+        level = [
+            child
+            for item in level
+            for child in (item.values() if isinstance(item, dict) else item)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return False
+    return True
+
+
+def same(left: Any, right: Any) -> bool:
+    """Equal as JSON: 2 is 2.0, and `true` is not 1."""
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(same(v, right[k]) for k, v in left.items())
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(same, left, right))
+    return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
+
+
+def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Every scalar inside `value`, with the way to it."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from leaves(item, (*path, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from leaves(item, (*path, index))
+    else:
+        yield path, value
+
+
+def value_at(value: Any, path: Path, default: Any = None) -> Any:
+    for step in path:
+        if isinstance(value, dict) and step in value:  # noqa: SIM114 (two kinds of container)
+            value = value[step]
+        elif isinstance(value, list) and isinstance(step, int) and step < len(value):
+            value = value[step]
+        else:
+            return default
+    return value
+
+
+def dotted(path: Path) -> str:
+    text = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
+    return text.removeprefix(".")

@@ -1,0 +1,85 @@
+"""The judgement of one exchange."""
+
+from dataclasses import dataclass
+
+from forensics.domain.exchange import Call, Json
+from forensics.domain.words import LEVELS, Cause, Confidence, Level, Outcome, Remedy
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """A sentence that can be checked, and the characters of the record that it is about."""
+
+    text: str
+    field: str | None = None  # raw_output, prompt, content, reasoning or error
+    start: int | None = None
+    end: int | None = None
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, slots=True)
+class Violation:
+    """One way in which a call's arguments break its tool's schema."""
+
+    tool: str
+    path: tuple[str | int, ...]  # into the arguments; for `required`, to the missing one
+    keyword: str
+    schema_path: tuple[str | int, ...]
+    constraint: object  # the keyword's value in the schema
+    message: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    id: str | None
+    deployment: str
+    outcome: Outcome
+    cause: Cause
+    mechanism: str
+    confidence: Confidence
+    evidence: tuple[Evidence, ...] = ()
+    fix: str | None = None
+    remedy: Remedy | None = None
+    also: tuple[Cause, ...] = ()
+    unchecked: tuple[Cause, ...] = ()
+    suspects: tuple[Cause, ...] = ()
+    warnings: tuple[str, ...] = ()
+    attempted: tuple[Call, ...] | None = None
+    delivered: tuple[Call, ...] | None = None
+    violations: tuple[Violation, ...] = ()
+    format: str | None = None
+
+    @property
+    def level(self) -> Level | None:
+        return LEVELS[self.outcome]
+
+    def to_dict(self) -> Json:
+        """The verdict as `forensics verdicts --format jsonl` prints it."""
+        return {
+            "id": self.id,
+            "deployment": self.deployment,
+            "outcome": self.outcome,
+            "level": self.level,
+            "cause": self.cause,
+            "mechanism": self.mechanism,
+            "confidence": self.confidence,
+            "evidence": [
+                {"text": e.text, "field": e.field, "start": e.start, "end": e.end}
+                for e in self.evidence
+            ],
+            "fix": self.fix,
+            "remedy": self.remedy,
+            "also": list(self.also),
+            "unchecked": list(self.unchecked),
+            "suspects": list(self.suspects),
+            "warnings": list(self.warnings),
+            "format": self.format,
+            "attempted": _plain(self.attempted),
+            "delivered": _plain(self.delivered),
+        }
+
+
+def _plain(calls: tuple[Call, ...] | None) -> list[Json] | None:
+    return None if calls is None else [{"name": c.name, "arguments": c.arguments} for c in calls]

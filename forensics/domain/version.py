@@ -1,0 +1,3 @@
+"""The release number, which every stored verdict records."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,37 @@
+"""The vocabulary of verdicts. Code, tables, charts and docs use these words and no synonyms."""
+
+from typing import Literal, get_args
+
+Outcome = Literal[
+    "ok",
+    "request_error",
+    "parse_failure",
+    "schema_mismatch",
+    "wrong_tool",
+    "wrong_arguments",
+    "missed_call",
+    "unexpected_call",
+    "execution_error",
+]
+Level = Literal["format", "semantic", "execution"]
+Cause = Literal[
+    "parser", "template", "decoding", "application", "tool", "model", "undetermined", "none"
+]
+Confidence = Literal["reproduced", "observed", "inferred"]
+Remedy = Literal["setting", "upgrade", "workaround", "none_known"]
+
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+CAUSES: tuple[Cause, ...] = get_args(Cause)
+STACK: tuple[Cause, ...] = ("parser", "template", "decoding")
+
+LEVELS: dict[Outcome, Level | None] = {
+    "ok": None,
+    "request_error": "format",
+    "parse_failure": "format",
+    "schema_mismatch": "format",
+    "wrong_tool": "semantic",
+    "wrong_arguments": "semantic",
+    "missed_call": "semantic",
+    "unexpected_call": "semantic",
+    "execution_error": "execution",
+}

@@ -1,0 +1,57 @@
+"""Which format: from a model's name, a parser's flag, or what a prompt teaches."""
+
+import re
+from functools import lru_cache
+
+from forensics.formats.catalogue import BY_NAME, FORMATS, Format
+
+ENGINES = ("vllm", "sglang", "ollama")
+
+# A fine-tune's name often holds its base model's too, and the fine-tune decides the format.
+_FINE_TUNES = (
+    ("xlam", "xlam"),
+    ("toolace", "pythonic"),
+    ("hermes", "hermes"),
+    ("deepseek-?r1", "deepseek_v3"),
+    (r"kanana-?[2-9]", "hermes"),
+)
+
+
+@lru_cache(maxsize=256)
+def formats_of_model(model: str | None) -> tuple[Format, ...]:
+    """The formats that this model was trained on; none if the name does not tell."""
+    name = (model or "").lower().replace(" ", "-")
+    for pattern, format_name in _FINE_TUNES:
+        if re.search(pattern, name):
+            return (BY_NAME[format_name],)
+    return tuple(format for format in FORMATS if re.search(format.models, name))
+
+
+@lru_cache(maxsize=256)
+def formats_of_parser(flag: str | None, engine: str = "") -> tuple[Format, ...]:
+    """The formats that this parser reads. Other engines borrow these engines' names."""
+    for engines in ((engine,), ENGINES):
+        found = [f for f in FORMATS if any(flag in f.parsers(name) for name in engines)]
+        if found:
+            return tuple(found)
+    return ()
+
+
+def alike(one: Format, other: Format) -> bool:
+    """Whether two formats differ in white space alone, as EXAONE's and Hermes do."""
+    return one is other or one.syntax.signature == other.syntax.signature
+
+
+@lru_cache(maxsize=1)
+def _signatures() -> list[tuple[Format, re.Pattern[str]]]:
+    return [(format, re.compile(format.syntax.signature)) for format in FORMATS]
+
+
+def format_taught(prompt: str) -> Format | None:
+    """The format that a prompt's instructions or earlier turns show. Markers outrank bare JSON."""
+    found = [
+        (not hit[0].lstrip().startswith(("[{", "{", "[ ")) and bool(format.syntax.markers), len(hit[0]), format)
+        for format, pattern in _signatures()
+        if (hit := pattern.search(prompt))
+    ]
+    return max(found, key=lambda one: one[:2])[2] if found else None

@@ -1,0 +1,1 @@
+"""Files in, native records out. One module for each kind of log."""

@@ -1,0 +1,194 @@
+"""JSON Schema validation that is cached, offline and bounded. Logged schemas are untrusted."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from functools import cache, lru_cache
+from itertools import islice
+from typing import Any
+
+import regex
+from jsonschema import Draft7Validator, Draft202012Validator, ValidationError, validators
+from jsonschema.exceptions import best_match
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from forensics.domain.quoting import as_json, code, quote, quote_value
+from forensics.domain.values import dotted
+from forensics.domain.verdict import Violation
+from forensics.formats.declared import json_type
+
+MAX_VIOLATIONS = 20
+PATTERN_SECONDS = 0.25
+CALL_SECONDS = 2.0
+
+Keyword = Callable[[Any, Any, Any, Any], Any]
+_clock = threading.local()
+
+
+class Undecided(Exception):
+    """The schema could not be applied to these arguments, so nothing is known."""
+
+
+@lru_cache(maxsize=512)
+def _compiled(pattern: str) -> "regex.Pattern[str]":
+    # The engine unrolls counted repeats, and nested ones would take gigabytes.
+    size = 1
+    for repeat in regex.findall(r"\{(\d{1,9})", pattern):
+        size *= max(1, int(repeat)) if ")" in pattern else 1
+        if size > 10**6 or int(repeat) > 10**5:
+            raise Undecided("a `pattern` repeats too often to be compiled")
+    return regex.compile(pattern)
+
+
+def _matches(pattern: str, text: str) -> bool:
+    return _compiled(pattern).search(text, timeout=PATTERN_SECONDS) is not None
+
+
+def _pattern(validator: Any, pattern: str, instance: Any, schema: Any) -> Iterator[ValidationError]:
+    if isinstance(instance, str) and not _matches(pattern, instance):
+        yield ValidationError("pattern")
+
+
+def _pattern_properties(validator: Any, patterns: Any, instance: Any, schema: Any) -> Iterator[Any]:
+    for pattern, inner in patterns.items() if isinstance(instance, dict) else ():
+        for key in (key for key in instance if _matches(pattern, key)):
+            yield from validator.descend(instance[key], inner, path=key, schema_path=pattern)
+
+
+def _additional(validator: Any, allowed: Any, instance: Any, schema: Any) -> Iterator[Any]:
+    for key in instance if isinstance(instance, dict) else ():
+        if key in schema.get("properties", ()):
+            continue
+        if any(_matches(pattern, key) for pattern in schema.get("patternProperties", ())):
+            continue
+        if allowed is False:
+            yield ValidationError("additionalProperties", path=[key])
+        else:
+            yield from validator.descend(instance[key], allowed, path=key)
+
+
+def _required(validator: Any, names: Any, instance: Any, schema: Any) -> Iterator[ValidationError]:
+    for name in names if isinstance(instance, dict) else ():
+        if name not in instance:
+            yield ValidationError("required", path=[name])
+
+
+def _multiple_of(validator: Any, step: Any, instance: Any, schema: Any) -> Iterator[Any]:
+    # In binary floating point, 19.99 is no multiple of 0.01.
+    if validator.is_type(instance, "number") and Decimal(str(instance)) % Decimal(str(step)):
+        yield ValidationError("multipleOf")
+
+
+def _nullable(check: Keyword) -> Keyword:
+    def keyword(validator: Any, value: Any, instance: Any, schema: Any) -> Any:
+        if instance is None and schema.get("nullable") is True:
+            return ()
+        return check(validator, value, instance, schema)
+
+    return keyword
+
+
+def _timed(check: Keyword) -> Keyword:
+    def keyword(validator: Any, value: Any, instance: Any, schema: Any) -> Any:
+        if time.monotonic() > _clock.deadline:
+            raise TimeoutError
+        return check(validator, value, instance, schema)
+
+    return keyword
+
+
+@cache
+def _bounded(draft: Any) -> Any:
+    stock = draft.VALIDATORS
+    ours: dict[str, Keyword] = {
+        "pattern": _pattern,
+        "patternProperties": _pattern_properties,
+        "additionalProperties": _additional,
+        "required": _required,
+        "multipleOf": _multiple_of,
+        "type": _nullable(stock["type"]),
+        "enum": _nullable(stock["enum"]),
+        "$ref": _timed(stock["$ref"]),
+        "anyOf": _timed(stock["anyOf"]),
+        "oneOf": _timed(stock["oneOf"]),
+    }
+    return validators.extend(draft, ours)  # type: ignore[no-untyped-call]
+
+
+def _undeclared_draft(schema: Any) -> Any:
+    """Without `$schema`, which would bring the stock, unbounded validator back at any depth."""
+    if isinstance(schema, list):
+        return [_undeclared_draft(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    kept = ((k, v) for k, v in schema.items() if k != "$schema" or not isinstance(v, str))
+    return {k: v if k in ("enum", "const") else _undeclared_draft(v) for k, v in kept}
+
+
+class Checker:
+    """One tool's schema, ready to be applied. `problem` says why, if it is no valid schema."""
+
+    def __init__(self, tool: str, schema: Any) -> None:
+        self.tool = tool
+        self.problem: str | None = None
+        self._validator = None
+        for draft in (Draft202012Validator, Draft7Validator):
+            error = best_match(draft(draft.META_SCHEMA).iter_errors(schema))
+            if error is None:
+                # An empty registry: a logged `$ref` reads no file and no address.
+                self._validator = _bounded(draft)(_undeclared_draft(schema), registry=Registry())
+                self.problem = None
+                return
+            place = dotted(("parameters", *error.absolute_path))
+            self.problem = self.problem or (
+                f"{code(place)} is {code(as_json(error.instance))}, which JSON Schema does not allow"
+            )
+
+    def violations(self, arguments: Any) -> tuple[Violation, ...]:
+        if not isinstance(arguments, dict):
+            message = f"the arguments are {_a(json_type(arguments))}, not an object"
+            return (Violation(self.tool, (), "type", ("type",), "object", message),)
+        if self._validator is None:
+            raise Undecided("the schema is invalid")
+        _clock.deadline = time.monotonic() + CALL_SECONDS
+        try:
+            errors = list(islice(self._validator.iter_errors(arguments), MAX_VIOLATIONS))
+        except Unresolvable:
+            raise Undecided("a `$ref` points outside the schema, or at nothing") from None
+        except TimeoutError:
+            raise Undecided("applying the schema takes too long") from None
+        except (RecursionError, ArithmeticError, regex.error, AttributeError, TypeError, ValueError):
+            raise Undecided("the schema refers to itself without end, or is malformed") from None
+        return tuple(self._violation(_most_telling(error)) for error in errors)
+
+    def _violation(self, error: Any) -> Violation:
+        path, keyword = tuple(error.absolute_path), str(error.validator or "false")
+        constraint = error.validator_value
+        if keyword == "additionalProperties":
+            message = f"{quote(dotted(path))} is not a declared argument"
+        elif keyword == "required":
+            message = f"the required {code(dotted(path))} is missing"
+        else:
+            rule = code(f'"{keyword}": {as_json(constraint)}')
+            free = {"additionalProperties", "patternProperties"} & set(error.absolute_schema_path)
+            place = (quote if free else code)(dotted(path)) if path else "the arguments"
+            message = f"{place} is {quote_value(error.instance)}, which breaks {rule}"
+        schema_path = tuple(error.absolute_schema_path)
+        return Violation(self.tool, path, keyword, schema_path, constraint, message)
+
+
+def _most_telling(error: Any) -> Any:
+    """Inside `anyOf`, the one branch whose type fits says more than the union does."""
+    while error.context:
+        wrong_type = {e.schema_path[0] for e in error.context if e.validator == "type" and not e.path}
+        fitting = [e for e in error.context if e.schema_path[0] not in wrong_type]
+        if len({e.schema_path[0] for e in fitting}) != 1:
+            break
+        error = fitting[0]
+    return error
+
+
+def _a(kind: str) -> str:
+    return kind if kind == "null" else f"an {kind}" if kind[0] in "aeiou" else f"a {kind}"

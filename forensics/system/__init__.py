@@ -1,0 +1,1 @@
+"""Small tools for the operating system that several layers share."""

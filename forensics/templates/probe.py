@@ -1,0 +1,92 @@
+"""Questions put to a template once: which format it teaches, and what it loses."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from forensics.domain.exchange import Call, Deployment, Json, Request
+from forensics.domain.quoting import as_json
+from forensics.domain.values import same
+from forensics.formats.catalogue import FORMATS, Format
+from forensics.formats.identify import format_taught
+from forensics.schemas.tools import toolset
+from forensics.templates.audit import audit
+from forensics.templates.flaw import Flaw
+from forensics.templates.rendering import render
+
+_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "harbour": {"type": "string", "description": "Name of the harbour."},
+        "berths": {"type": "integer"},
+    },
+    "required": ["harbour"],
+}
+TOOL = {
+    "type": "function",
+    "function": {"name": "reserve_mooring", "description": "Reserve a place for a boat.", "parameters": _SCHEMA},
+}
+# Nine letters and digits: the only ids that Mistral's templates take.
+FIRST = Call("reserve_mooring", {"harbour": "Vardholm", "berths": 2}, id="probe0001")
+SECOND = Call("reserve_mooring", {"harbour": "Kelsmouth", "berths": 3}, id="probe0002")
+ASKED = {"role": "user", "content": "Please find my two boats somewhere to stay overnight."}
+
+
+def calling(*calls: Call, content: str | None = "") -> Json:
+    entries = [
+        {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": as_json(c.arguments)}}
+        for c in calls
+    ]
+    return {"role": "assistant", "content": content, "tool_calls": entries}
+
+
+def answering(call: Call, content: Any) -> Json:
+    return {"role": "tool", "tool_call_id": call.id, "name": call.name, "content": content}
+
+
+def conversation(*messages: Json, tools: list[Any] | None = None) -> Request:
+    return Request(messages=[ASKED, *messages], tools=tools or [TOOL])
+
+
+@dataclass(frozen=True)
+class Probe:
+    teaches: Format | None
+    readable_as: tuple[Format, ...]  # formats in which a rendered call reads back equal
+    flaws: tuple[Flaw, ...]
+    error: str | None
+    opens_thinking: bool
+
+
+def probe(template: str, deployment: Deployment) -> Probe:
+    return _probe(template, deployment.engine, deployment.engine_version)
+
+
+@lru_cache(maxsize=256)
+def _probe(template: str, engine: str | None, version: str | None) -> Probe:
+    deployment = Deployment(engine=engine, engine_version=version)
+    first_turn = render(template, conversation(), deployment)
+    request = conversation(calling(FIRST), answering(FIRST, "Pontoon Quillon, code 48213"))
+    second_turn = render(template, request, deployment)
+    text = second_turn.text or first_turn.text or ""
+    readable = _read_back(text.partition(ASKED["content"])[2])
+    told = format_taught(first_turn.text or "")
+    teaches = told if told in readable or not readable else readable[0]
+    flaws = audit(request, text, toolset([TOOL])) if second_turn.text is not None else ()
+    thinking = tuple({format.thinking[0] for format in FORMATS})
+    opens = (first_turn.text or "").rstrip().endswith(thinking)
+    return Probe(teaches, readable, flaws, first_turn.error or second_turn.error, opens)
+
+
+def _read_back(text: str) -> tuple[Format, ...]:
+    """The formats that read the probe's call, the one that accounts for most markup first."""
+    found = []
+    for format in FORMATS:
+        for attempt in format.syntax.scan(text, 0, {FIRST.name: _SCHEMA}):
+            sound = all(defect.kind == "call_id" for defect in attempt.defects)
+            named = attempt.name in (FIRST.name, FIRST.id)
+            if sound and named and same(attempt.arguments, FIRST.arguments):
+                exact = format.syntax.write([FIRST]) in text
+                found.append((attempt.start - attempt.end, not exact, len(found), format))
+                break
+    widest = min((width for width, *_ in found), default=0)
+    return tuple(format for width, _, _, format in sorted(found) if width == widest)
