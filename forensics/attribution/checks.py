@@ -8,6 +8,7 @@ from forensics.attribution.facts import Facts
 from forensics.attribution.grounding import conversation, invented
 from forensics.attribution.locating import argument, attempt_behind, pointing, shown
 from forensics.attribution.problem import Kind, Problem
+from forensics.attribution.rules import first_breach
 from forensics.domain.exchange import Call
 from forensics.domain.messages import earlier_calls
 from forensics.domain.quoting import code, count, listed, quote, quote_value
@@ -22,7 +23,7 @@ _ASKS_FOR_REPEATS = re.compile(r"\b(?:twice|two|three|four|five|both|again|times
 
 
 def check_calls(facts: Facts, calls: Sequence[Call], *, more_were_coming: bool = False) -> Problem | None:
-    checks = (_readable, _offered, _fits_schema, _obeys_request, _as_expected, _needed, _grounded)
+    checks = (_readable, _offered, _fits_schema, _obeys_request, _as_expected, _needed, _grounded, _keeps_rules)
     for check in checks:
         for problem in check(facts, calls):
             if not (more_were_coming and problem.kind == "missing"):
@@ -36,7 +37,7 @@ def _about(facts: Facts, kind: Kind, outcome: Outcome, call: Call, sentence: str
 
 
 def _readable(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
-    for call in calls:
+    for call in calls if "response" not in facts.capture.cut else ():
         name = facts.named(call.name)
         if not facts.has_raw and (marker := leaked_marker(facts, call)):
             outcome: Outcome = "wrong_arguments" if facts.is_offered(call.name) else "wrong_tool"
@@ -44,7 +45,7 @@ def _readable(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
                 outcome = "parse_failure"
             sentence = f"The delivered call to {name} holds the format's own {code(marker)}."
             yield _about(facts, "markup", outcome, call, sentence)
-        elif not call.readable and "response" not in facts.capture.cut:
+        elif not call.readable:
             sentence = f"The arguments delivered for {name} are not JSON: {quote(call.arguments)}."
             yield _about(facts, "unparsable", "parse_failure", call, sentence)
 
@@ -60,8 +61,6 @@ def _offered(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
 
 def violations_of(facts: Facts, call: Call) -> tuple[Violation, ...]:
     if facts.tools is None or call.name not in facts.tools or not call.readable:
-        return ()
-    if "response" in facts.capture.cut and "litellm_truncated" in str(call.arguments):
         return ()
     try:
         return facts.tools.violations(call)
@@ -126,13 +125,20 @@ def _as_expected(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
         yield _about(facts, "different", "wrong_arguments", call, sentence, difference.path, difference=difference)
 
 
+def _keeps_rules(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
+    for call in calls if facts.rules else ():
+        if call.readable and isinstance(call.arguments, dict) and (breach := first_breach(facts.rules, call, facts.request.body)):
+            sentence = f"The call to {facts.named(call.name)} breaks the rule {code(breach.rule)}: {quote(breach.message, 300)}."
+            yield _about(facts, "rule", "wrong_tool" if breach.wrong_tool else "wrong_arguments", call, sentence)
+
+
 def _equal(one: Call, other: Call) -> bool:
     return one.name == other.name and same(one.arguments, other.arguments)
 
 
 def _needed(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
     """Without `expected`: copies of a call, and calls written after the turn had ended."""
-    if facts.due is not None or len(calls) < 2:
+    if facts.due is not None or len(calls) < 2 or "response" in facts.capture.cut:
         return
     for index, call in enumerate(calls[:200]):
         twin = next((other for other in calls[:index] if _equal(call, other)), None)

@@ -1,9 +1,11 @@
 """Everything that one exchange shows. Each fact is worked out when first asked for."""
 
+from dataclasses import replace
 from functools import cached_property
 
 from forensics.attribution.output import Output, OutputFinder
 from forensics.attribution.prompt import Prompt, audited, can_render, rendered
+from forensics.attribution.rules import Rule
 from forensics.domain.exchange import Call, Exchange
 from forensics.domain.messages import said_by
 from forensics.domain.quoting import code, quote
@@ -20,11 +22,10 @@ _THINKING_OPENERS = tuple({format.thinking[0] for format in FORMATS})
 
 
 class Facts:
-    def __init__(self, exchange: Exchange) -> None:
-        self.exchange = exchange
+    def __init__(self, exchange: Exchange, rules: tuple[Rule, ...] = ()) -> None:
+        self.exchange, self.rules = exchange, rules
         self.request, self.deployment = exchange.request, exchange.deployment
         self.response, self.error, self.capture = exchange.response, exchange.error, exchange.capture
-        self.delivered: tuple[Call, ...] | None = self.response.calls if self.response else None
         self.logged_prompt = None if "prompt" in self.capture.cut else exchange.prompt
         self.warnings: list[str] = []
 
@@ -93,6 +94,7 @@ class Facts:
         if not self.own_formats and self.taught:
             likely.insert(0, self.taught)
         opened = bool(self.logged_prompt and self.logged_prompt[-40:].rstrip().endswith(_THINKING_OPENERS))
+        opened &= "reasoning" not in self.capture.lacks or self.exchange.raw_output is None
         stopped = self.hit_limit or (self.response is not None and self.response.stop_reason in self.request.stop)
         return OutputFinder(self.exchange, list(dict.fromkeys(likely)), self.schemas, opened, stopped).find()
 
@@ -114,6 +116,15 @@ class Facts:
         if self.output and (self.attempts or self.output.reading.quoted):
             return self.output.reading.format
         return next(iter((*self.parser_formats, *self.own_formats)), None) or self.taught
+
+    @cached_property
+    def delivered(self) -> tuple[Call, ...] | None:
+        if self.response is None or "names" not in self.capture.lacks:
+            return self.response.calls if self.response else None
+        # A server's log of deltas has the arguments alone, in the order of the attempts.
+        calls, names = self.response.calls, [attempt.name or "" for attempt in self.attempts]
+        whole = len(calls) == len(names) or not all(call.readable for call in calls)
+        return tuple(replace(c, name=n) for c, n in zip(calls, names, strict=False)) if whole and names else None
 
     @cached_property
     def calls(self) -> tuple[Call, ...]:

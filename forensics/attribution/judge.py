@@ -9,21 +9,24 @@ from forensics.attribution.order import MECHANISMS
 from forensics.attribution.problem import Problem
 from forensics.attribution.problems import find_problems
 from forensics.attribution.sampling import extreme_settings
+from forensics.attribution.rules import Rule
 from forensics.domain.exchange import Exchange
+from forensics.domain.messages import reasoning_of
+from forensics.templates.audit import shows
 from forensics.domain.quoting import quote
 from forensics.domain.verdict import Evidence, Verdict
 from forensics.domain.words import Cause
 from forensics.templates.rendering import encoder_of
 
 
-def judge(exchange: Exchange) -> Verdict:
-    verdict = _judge(Facts(exchange))
+def judge(exchange: Exchange, rules: tuple[Rule, ...] = ()) -> Verdict:
+    verdict = _judge(Facts(exchange, rules))
     # The raw text and the tool results belong to the first choice; the others are judged bare.
     for number, choice in enumerate(exchange.other_choices, start=1):
         if verdict.outcome != "ok":
             break
         bare = replace(exchange, response=choice, raw_output=None, raw_chunks=None, raw_finish_reason=None, tool_results=())
-        if (other := _judge(Facts(bare))).outcome != "ok":
+        if (other := _judge(Facts(bare, rules))).outcome != "ok":
             verdict = replace(other, evidence=(Evidence(f"This is about `choices[{number}]`."), *other.evidence))
     return verdict
 
@@ -62,6 +65,8 @@ def _judge(facts: Facts) -> Verdict:
         evidence += (Evidence(f"The server's parser raised {raised} at about this time (inferred: the line has no id)."),)
     if mechanism.cause == "model" and facts.constrained and "decoding" not in unchecked:
         unchecked += ("decoding",)
+    if mechanism.cause == "model" and "template" not in unchecked and _thinking_was_dropped(facts):
+        unchecked += ("template",)
     seen = diagnosis.seen and not (mechanism.cause == "model" and unchecked)
     return replace(
         healthy,
@@ -78,6 +83,12 @@ def _judge(facts: Facts) -> Verdict:
         warnings=_warnings(facts, evidence),
         violations=tuple(v for call in facts.calls[:50] for v in violations_of(facts, call)),
     )
+
+
+def _thinking_was_dropped(facts: Facts) -> bool:
+    """Often by design, and now and then the reason why a model goes astray."""
+    thoughts = (reasoning_of(message).strip()[:80] for message in facts.request.messages)
+    return any(not shows(facts.logged_prompt or "", thought) for thought in thoughts)
 
 
 def _unchecked(facts: Facts) -> tuple[Cause, ...]:
@@ -105,7 +116,7 @@ def _warnings(facts: Facts, evidence: tuple[Evidence, ...]) -> tuple[str, ...]:
         elif (rendering := facts.rendering) and not facts.error and (facts.response or facts.has_raw):
             reason = rendering.error if rendering.runaway else quote(rendering.error)
             found.append(f"The template could not be rendered for this request, so it was not checked: {reason}.")
-    if evidence and (encoder := encoder_of(facts.deployment)):
+    if evidence and facts.deployment.server != "ollama" and (encoder := encoder_of(facts.deployment)):
         source = "its logged prompt was audited" if facts.logged_prompt else "only a logged prompt can be audited"
         found.append(f"This deployment builds prompts with {encoder}, not with Jinja: {source}.")
     said = " ".join(one.text for one in evidence)

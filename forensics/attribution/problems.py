@@ -1,7 +1,7 @@
 """Finding the problems of an exchange, and the outcome that the client saw."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from forensics.attribution.checks import check_calls
 from forensics.attribution.delivery import Delivery, match_delivery, mismatch
@@ -40,6 +40,9 @@ def find_problems(facts: Facts) -> Problems:
         return _without_output(facts)
     if facts.request.tool_choice == "none" and facts.attempts and not facts.delivered:
         return _one(check_calls(facts, [attempt.call for attempt in facts.attempts]))
+    if "response" in facts.capture.cut:
+        # The logger's cut would pass for the parser's or the model's, so only names are checked.
+        return _one(check_calls(facts, [replace(call, readable=False) for call in facts.calls]) if facts.calls else None)
     delivery = match_delivery(facts)
     if delivery.undelivered or delivery.unexplained:
         return _with_undelivered(facts, delivery)
@@ -117,7 +120,7 @@ def _outcome(facts: Facts, delivery: Delivery, first: Problem) -> Outcome:
 
 def _vanished(facts: Facts) -> Problem | None:
     response = facts.response
-    if response is None or facts.has_raw or "response" in facts.capture.cut:
+    if response is None or facts.has_raw:
         return None
     if response.finish_reason == "tool_calls" and not facts.hit_limit:
         sentence = "`finish_reason` is `tool_calls`, and the response holds no call."
@@ -146,7 +149,7 @@ def _silence(facts: Facts) -> Problem | None:
         sentence = "The request offers tools, and the output makes no call."
     elif not answer and (facts.hit_limit or request.stop):
         sentence = "The output ends before any call or answer."
-    elif not answer and facts.output and facts.text.strip():
+    elif not answer and facts.output and facts.output.reading.reasoning.strip():
         sentence = "The output is all thinking, with no call and no answer."
     elif extreme_settings(facts) and is_junk(answer):
         sentence = "The output is neither a call nor an answer."

@@ -1,12 +1,17 @@
 """JSON values: strict decoding with bounds, and equality as JSON means it."""
 
 import json
+import math
+import re
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
 MAX_DEPTH = 100
 
 Path = tuple[str | int, ...]
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_RISKY = re.compile(r"\\u[dD]|[eE]\+?\d{3}")
 
 
 def _refuse(constant: str) -> NoReturn:
@@ -25,7 +30,18 @@ def decode_at(text: str, start: int) -> tuple[Any, int]:
     brackets = text.count("[", start, end) + text.count("{", start, end)
     if brackets > MAX_DEPTH and too_deep(value):
         raise ValueError(f"nested more than {MAX_DEPTH} deep")
-    return value, end
+    return (storable(value) if _RISKY.search(text, start, end) else value), end
+
+
+def storable(value: Any) -> Any:
+    """Without what UTF-8 and JSON cannot hold: a lone surrogate becomes U+FFFD, infinity null."""
+    if isinstance(value, str):
+        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+    if isinstance(value, dict):
+        return {storable(str(key)): storable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [storable(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def decode(text: str) -> Any:

@@ -81,7 +81,7 @@ def _read_string(text: str, start: int, notation: Notation) -> tuple[str, int] |
         body = next(group for group in found.groups()[1:] if group is not None)
         if found[1].lower() != "r" and "\\" in body:
             body = _ESCAPE.sub(_unescape, body)
-            body = body.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+            body = body.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         return body, found.end()
     elif not text.startswith(("'", '"'), start):
         return None

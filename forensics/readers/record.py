@@ -1,7 +1,7 @@
 """The native record: checking one, and turning it into an `Exchange`."""
 
 import re
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -68,12 +68,14 @@ def to_exchange(record: Any) -> Exchange:
     raw = checked(record, "raw_output", str)
     response = checked(record, "response", dict) or {}
     choices = _choices(response)
+    request = to_request(checked(record, "request", dict) or {})
+    capture = _capture(checked(record, "capture", dict))
     return Exchange(
         id=_text(record.get("id", response.get("id"))),
         timestamp=to_time(record.get("timestamp", response.get("created"))),
         conversation_id=_text(record.get("conversation_id")),
         deployment=to_deployment(deployment_fields(record)),
-        request=to_request(checked(record, "request", dict) or {}),
+        request=request if "stream" not in capture.lacks else replace(request, stream=None),
         prompt=checked(record, "prompt", str),
         raw_output="".join(chunks) if raw is None and chunks else raw,
         raw_chunks=tuple(chunks) if chunks else None,
@@ -83,7 +85,7 @@ def to_exchange(record: Any) -> Exchange:
         error=_error(record.get("error") or (None if choices else error_in(response))),
         expected=_expected(record.get("expected")),
         tool_results=tuple(map(_tool_result, _objects(record, "tool_results"))),
-        capture=_capture(checked(record, "capture", dict)),
+        capture=capture,
     )
 
 

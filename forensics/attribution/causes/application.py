@@ -22,7 +22,7 @@ _SIGNATURE = re.compile(
 )
 
 
-@mechanism("application", "error")
+@mechanism("application", "error", "unanswered")
 def budget_beyond_context(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The prompt and `max_tokens` together ask for more than the context holds."""
     window, budget = facts.deployment.max_model_len, facts.request.max_tokens

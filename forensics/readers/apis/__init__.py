@@ -1,0 +1,1 @@
+"""The chat APIs: each turned into chat-completions requests and responses."""

@@ -1,0 +1,114 @@
+"""Server-sent events, folded as a client would fold them. Irregularities are kept as evidence."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from forensics.domain.errors import BadRecord
+from forensics.domain.exchange import Json
+from forensics.formats.literals import PYTHON, LiteralError, read_value
+from forensics.readers.entry import as_object, objects, parse_json
+
+_TEXTS = ("content", "reasoning", "reasoning_content")
+
+
+@dataclass
+class Stream:
+    events: list[Json] = field(default_factory=list)
+    irregular: list[str] = field(default_factory=list)
+
+
+def is_sse(text: str) -> bool:
+    return re.search(r"""^(?:b["'])?data: ?[{\[]""", text[:4000], re.M) is not None
+
+
+def parse_sse(text: str) -> Stream:
+    if text.lstrip().startswith(("b'", 'b"')):
+        text = "\n".join(map(_from_bytes_repr, text.split("\n")))
+    stream = Stream()
+    for line in text.split("\n"):
+        data = line.removeprefix("data:").strip()
+        if line.startswith(("data:", "{")) and data and data != "[DONE]":
+            try:
+                stream.events.append(as_object(parse_json(data)))
+            except BadRecord:
+                stream.irregular.append("an event is not JSON")
+    if any("choices" in event for event in stream.events) and "[DONE]" not in text[-200:]:
+        stream.irregular.append("it does not end with [DONE]")
+    return stream
+
+
+def _from_bytes_repr(line: str) -> str:
+    try:
+        return str(read_value(line.strip(), 1, PYTHON)[0]).encode("latin-1").decode()
+    except (LiteralError, UnicodeError):
+        return line
+
+
+def fold_chat(stream: Stream) -> Json:
+    body: Json = {}
+    choices: dict[Any, _Choice] = {}
+    for event in stream.events:
+        body |= {k: v for k, v in event.items() if v is not None and k not in ("choices", "object")}
+        for piece in objects(event.get("choices")):
+            choices.setdefault(str(piece.get("index") or 0), _Choice(stream.irregular)).add(piece)
+    if choices:
+        body["choices"] = [choices[index].folded() for index in sorted(choices)]
+    return body
+
+
+class _Choice:
+    def __init__(self, irregular: list[str]) -> None:
+        self.irregular = irregular
+        self.texts: dict[str, list[str]] = {}
+        self.calls: dict[str, Json] = {}
+        self.rest: Json = {}
+        self.token_chunks: list[list[int]] = []
+        self.logprobs: list[Json] = []
+
+    def add(self, piece: Json) -> None:
+        delta = as_object(piece.get("delta")) or {"content": piece.get("text")}
+        for key in _TEXTS:
+            if isinstance(delta.get(key), str):
+                self.texts.setdefault(key, []).append(delta[key])
+        for part in objects(delta.get("tool_calls")):
+            self._add_call(part)
+        if isinstance(ids := piece.get("token_ids"), list) and ids:
+            self.token_chunks.append(ids)
+        self.logprobs += objects(as_object(piece.get("logprobs")).get("content"))
+        self.rest |= {k: v for k, v in piece.items() if v is not None and k not in ("delta", "text")}
+
+    def _add_call(self, part: Json) -> None:
+        function = as_object(part.get("function"))
+        if part.get("index") is None:
+            self.irregular.append("a call's delta has no index")
+        call = self.calls.setdefault(str(part.get("index") or 0), {"id": None, "name": "", "arguments": []})
+        if part.get("id") and call["id"] not in (None, part["id"]) and function.get("name"):
+            self.irregular.append("two calls share one index")
+        elif function.get("name") and function["name"] == call["name"]:
+            self.irregular.append("a call's name is sent twice")
+        call["id"] = call["id"] or part.get("id")
+        call["name"] += str(function.get("name") or "")
+        call["arguments"].append(str(function.get("arguments") or ""))
+
+    def folded(self) -> Json:
+        message: Json = {"role": "assistant", **{key: "".join(parts) for key, parts in self.texts.items()}}
+        if self.calls:
+            message["tool_calls"] = [
+                {"id": c["id"], "type": "function", "function": {"name": c["name"], "arguments": "".join(c["arguments"])}}
+                for c in self.calls.values()
+            ]
+        if self.rest.get("finish_reason") is None:
+            self.irregular.append("it has no finish reason")
+        choice = {**self.rest, "message": message}
+        if self.token_chunks:
+            choice["token_ids"] = list(_flat(self.token_chunks))
+            choice["token_chunks"] = list(map(len, self.token_chunks))
+        if self.logprobs:
+            choice["logprobs"] = {"content": self.logprobs}
+        return choice
+
+
+def _flat(chunks: list[list[int]]) -> Iterable[int]:
+    return (token for chunk in chunks for token in chunk)

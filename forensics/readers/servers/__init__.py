@@ -1,0 +1,1 @@
+"""Text logs of inference servers, where one exchange is spread over many lines."""

@@ -1,0 +1,1 @@
+"""The case file: its tables, loading into it, and assembling exchanges from their fragments."""

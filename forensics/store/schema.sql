@@ -1,0 +1,219 @@
+-- Format version 1. A comment above a table or after a column becomes its line in docs/tables.md.
+
+-- Facts about the case itself, such as `format_version`.
+CREATE TABLE meta (key VARCHAR, value VARCHAR);
+
+-- One row for each file that was loaded.
+CREATE TABLE sources (
+    file VARCHAR,
+    layout VARCHAR,        -- lines, document, csv, parquet, events, or a server's name
+    bytes_read BIGINT,     -- a later load goes on from here if the file only grew
+    lines_read BIGINT,
+    fingerprint VARCHAR,
+    options VARCHAR,       -- a digest of what the user told the load
+    loaded_at TIMESTAMP
+);
+
+-- One row for each combination of deployment fields.
+CREATE TABLE deployments (
+    deployment_key BIGINT,
+    label VARCHAR,         -- unique in the case
+    name VARCHAR,
+    model VARCHAR,
+    engine VARCHAR,
+    engine_version VARCHAR,
+    tool_parser VARCHAR,   -- `none` if none is configured, NULL if unknown
+    reasoning_parser VARCHAR,
+    structured_output_backend VARCHAR,
+    template VARCHAR,      -- six characters that identify the chat template
+    fields JSON            -- every field, the templates' sources included
+);
+
+-- One row for each request and what came of it.
+CREATE TABLE exchanges (
+    exchange BIGINT,       -- the case's own key, in the order of loading
+    id VARCHAR,            -- the log's own; need not be unique
+    timestamp TIMESTAMP,   -- UTC
+    deployment_key BIGINT,
+    conversation_id VARCHAR,
+    turn INTEGER,          -- 1 plus the assistant's messages in the request
+    stream BOOLEAN,
+    temperature DOUBLE,
+    penalty DOUBLE,        -- the largest repetition, frequency or presence penalty, above neutral
+    max_tokens BIGINT,
+    tool_choice VARCHAR,
+    prompt_tokens BIGINT,
+    completion_tokens BIGINT,
+    finish_reason VARCHAR, -- as the client was told
+    holds VARCHAR[],       -- which of request, tools, prompt, raw_output, raw_token_ids, response, error, expected, tool_results and server it has
+    tools_key BIGINT,      -- into `tool_lists`
+    message_keys BIGINT[], -- into `messages`, in order
+    asked VARCHAR USING COMPRESSION zstd,      -- the start of the last user message
+    prompt VARCHAR USING COMPRESSION zstd,
+    raw_output VARCHAR USING COMPRESSION zstd,
+    rest VARCHAR USING COMPRESSION zstd,       -- all other keys of the record, as JSON
+    aliases VARCHAR[],     -- ids under which other logs may know it
+    reply_key BIGINT,      -- a digest of its messages and its reply
+    follows_key BIGINT,    -- the `reply_key` of the turn before
+    follows_results VARCHAR -- that turn's tool results as JSON, if one of them is an error
+);
+
+-- One row for each distinct message.
+CREATE TABLE messages (message_key BIGINT, role VARCHAR, body VARCHAR USING COMPRESSION zstd);
+
+-- One row for each distinct list of tools.
+CREATE TABLE tool_lists (tools_key BIGINT, body VARCHAR USING COMPRESSION zstd);
+
+-- One row for each line that an exchange came from. A joined exchange has several.
+CREATE TABLE origins (
+    exchange BIGINT,
+    file VARCHAR,
+    line BIGINT,
+    kind VARCHAR,          -- the reader: native, vllm, litellm...
+    digest BIGINT,         -- with `occurrence`, what makes a second load add nothing
+    occurrence INTEGER
+);
+
+-- One row for each line that could not be read.
+CREATE TABLE rejected_lines (file VARCHAR, line BIGINT, reason VARCHAR, text VARCHAR USING COMPRESSION zstd);
+
+-- One row for each call that was attempted, delivered or expected.
+CREATE TABLE calls (
+    exchange BIGINT,
+    side VARCHAR,          -- attempted, delivered or expected
+    position INTEGER,
+    name VARCHAR,
+    arguments VARCHAR USING COMPRESSION zstd,  -- JSON; a JSON string if they are not `readable`
+    readable BOOLEAN,
+    offered BOOLEAN        -- whether the request declares this name
+);
+
+-- One row for each way in which a call breaks its schema.
+CREATE TABLE violations (
+    exchange BIGINT,
+    tool VARCHAR,
+    path VARCHAR,
+    keyword VARCHAR,
+    declared BOOLEAN,      -- whether the schema declares the path
+    message VARCHAR
+);
+
+-- The judge's verdicts, one for each exchange. Query the view `verdicts` instead.
+CREATE TABLE judged_verdicts (
+    exchange BIGINT,
+    outcome VARCHAR,
+    cause VARCHAR,
+    mechanism VARCHAR,
+    confidence VARCHAR,
+    evidence STRUCT(text VARCHAR, field VARCHAR, start BIGINT, "end" BIGINT)[],
+    fix VARCHAR,
+    remedy VARCHAR,
+    also VARCHAR[],
+    unchecked VARCHAR[],
+    suspects VARCHAR[],
+    warnings VARCHAR[],
+    format VARCHAR,
+    tool VARCHAR,          -- the offered tool that the exchange is about
+    attempted_calls INTEGER, -- NULL if unknown
+    delivered_calls INTEGER,
+    looked_fine BOOLEAN,   -- the client got calls, all with an offered name and parsable arguments
+    version VARCHAR        -- the release that judged
+);
+
+-- Verdicts that an experiment changed, at most one for each exchange.
+CREATE TABLE experiment_verdicts (
+    exchange BIGINT,
+    experiment VARCHAR,    -- replay or regeneration
+    cause VARCHAR,
+    mechanism VARCHAR,
+    confidence VARCHAR,
+    evidence VARCHAR,      -- one more sentence
+    fix VARCHAR,
+    remedy VARCHAR
+);
+
+-- Verdicts that an analyst overruled, at most one for each exchange.
+CREATE TABLE analyst_verdicts (exchange BIGINT, outcome VARCHAR, cause VARCHAR, note VARCHAR, written_at TIMESTAMP);
+
+-- What an analyst found due in the review of a random sample.
+CREATE TABLE reviews (exchange BIGINT, outcome VARCHAR, due VARCHAR, written_at TIMESTAMP);
+
+-- Tools that an analyst marked as changing state.
+CREATE TABLE state_changing_tools (tool VARCHAR);
+
+-- One row for each exchange under each parser and template of the last matrix.
+CREATE TABLE matrix_cells (
+    exchange BIGINT,
+    parser VARCHAR,
+    reasoning_parser VARCHAR,
+    template VARCHAR,
+    was_valid BOOLEAN,     -- as logged
+    valid BOOLEAN,         -- re-parsed; NULL if that could not be done
+    fault_removed VARCHAR, -- a template mechanism that this template's prompt is free of
+    flaws_added VARCHAR[]  -- flaws that only this template's prompt has
+);
+
+-- One row for each run of an exchange through an engine's own code.
+CREATE TABLE replays (
+    exchange BIGINT,
+    engine VARCHAR,
+    change VARCHAR,        -- `as logged`, or the one thing that was changed
+    result VARCHAR,        -- same_as_logged, differs_from_log, intact, damaged or could_not_replay
+    detail VARCHAR
+);
+
+-- One row for each generation on a live server.
+CREATE TABLE generations (
+    exchange BIGINT,
+    arm VARCHAR,
+    seed INTEGER,
+    request_key BIGINT,    -- a digest of what was sent, by which a run resumes
+    text VARCHAR,
+    finish_reason VARCHAR,
+    completion_tokens BIGINT,
+    seconds DOUBLE,
+    outcome VARCHAR
+);
+
+-- The verdict that stands for each exchange: the analyst's, else an experiment's, else the judge's.
+CREATE VIEW verdicts AS
+SELECT
+    j.exchange, e.id, e.timestamp, d.label AS deployment, d.model,
+    coalesce(a.outcome, j.outcome) AS outcome,
+    CASE
+        WHEN coalesce(a.outcome, j.outcome) = 'ok' THEN NULL
+        WHEN coalesce(a.outcome, j.outcome) IN ('request_error', 'parse_failure', 'schema_mismatch') THEN 'format'
+        WHEN coalesce(a.outcome, j.outcome) = 'execution_error' THEN 'execution'
+        ELSE 'semantic'
+    END AS level,
+    coalesce(a.cause, x.cause, j.cause) AS cause,
+    CASE WHEN a.cause = 'none' THEN 'none' WHEN a.exchange IS NOT NULL THEN 'overruled' ELSE coalesce(x.mechanism, j.mechanism) END AS mechanism,
+    CASE WHEN a.exchange IS NOT NULL THEN 'observed' ELSE coalesce(x.confidence, j.confidence) END AS confidence,
+    CASE WHEN x.evidence IS NULL THEN j.evidence
+        ELSE list_append(j.evidence, {'text': x.evidence, 'field': NULL, 'start': NULL, 'end': NULL}) END AS evidence,
+    CASE WHEN a.exchange IS NULL THEN coalesce(x.fix, j.fix) END AS fix,
+    CASE WHEN a.exchange IS NULL THEN coalesce(x.remedy, j.remedy) WHEN a.cause <> 'none' THEN 'none_known' END AS remedy,
+    CASE WHEN a.exchange IS NULL THEN j.also ELSE [] END AS also,
+    j.unchecked, j.suspects, j.warnings, j.format, j.tool, j.attempted_calls, j.delivered_calls, j.looked_fine,
+    CASE WHEN a.exchange IS NOT NULL THEN 'analyst' ELSE coalesce(x.experiment, 'judge') END AS decided_by,
+    a.note, j.version
+FROM judged_verdicts j
+JOIN exchanges e USING (exchange)
+JOIN deployments d USING (deployment_key)
+LEFT JOIN experiment_verdicts x USING (exchange)
+LEFT JOIN analyst_verdicts a USING (exchange);
+
+-- One row for each tool of each distinct list.
+CREATE VIEW tools AS
+SELECT tools_key, coalesce(tool ->> '$.function.name', tool ->> 'name') AS name,
+    coalesce(tool ->> '$.function.description', tool ->> 'description') AS description,
+    coalesce(tool -> '$.function.parameters', tool -> 'parameters') AS parameters
+FROM (SELECT tools_key, unnest(body::JSON -> '$[*]') AS tool FROM tool_lists);
+
+-- One row for each exchange that continues another, found by its message prefix.
+CREATE VIEW turns AS
+SELECT later.exchange, max(earlier.exchange) AS previous
+FROM exchanges later
+JOIN (SELECT reply_key, max(exchange) AS exchange FROM exchanges WHERE reply_key IS NOT NULL GROUP BY ALL HAVING count(*) = 1) earlier
+    ON later.follows_key = earlier.reply_key
+GROUP BY ALL;

@@ -1,0 +1,96 @@
+"""The unit of work: part of a file, read and judged. It runs inline, in a pool or on Dask."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import zstandard
+
+from forensics.attribution.rules import Rule
+from forensics.domain.errors import BadRecord
+from forensics.domain.exchange import Json
+from forensics.domain.secrets import mask
+from forensics.readers.completing import completed
+from forensics.readers.entry import Entry
+from forensics.readers.options import ReadOptions
+from forensics.readers.sources import Source, read_source
+from forensics.store.rows import Rows, digest, encode
+
+SHARD_BYTES = 8 * 2**20
+_BATCH_BYTES = 32 * 2**20
+MAX_REJECTED_TEXT = 2**20
+
+
+@dataclass(frozen=True)
+class Shard:
+    source: Source
+    options: ReadOptions
+    rules: tuple[Rule, ...] = ()
+    start: int = 0
+    end: int | None = None
+
+
+@dataclass
+class Batch:
+    """Compressed JSON lines by table. Exchanges count from 0, and lines from the shard's start."""
+
+    tables: dict[str, bytes] = field(default_factory=dict)
+    deployments: dict[int, Json] = field(default_factory=dict)
+    records: int = 0
+    largest_row: int = 0
+
+
+@dataclass
+class ShardResult:
+    batches: list[Batch]
+    lines: int = 0
+
+
+def split(source: Source, start: int, size: int) -> Iterator[tuple[int, int]]:
+    """Byte ranges that begin and end at line breaks."""
+    with source.path.open("rb") as file:
+        while start < size:
+            file.seek(min(start + SHARD_BYTES, size))
+            while (rest := file.readline(2**20)) and not rest.endswith(b"\n"):
+                pass
+            end = min(file.tell(), size)
+            yield start, end
+            start = end
+
+
+def run_shard(shard: Shard) -> ShardResult:
+    entries = read_source(shard.source, shard.options, shard.start, shard.end)
+    result = ShardResult(list(to_batches(entries, shard.options, shard.rules)))
+    if shard.end is not None:
+        with shard.source.path.open("rb") as file:
+            file.seek(shard.start)
+            for position in range(shard.start, shard.end, SHARD_BYTES):
+                result.lines += file.read(min(SHARD_BYTES, shard.end - position)).count(b"\n")
+    return result
+
+
+def to_batches(entries: Iterable[Entry], options: ReadOptions, rules: tuple[Rule, ...]) -> Iterator[Batch]:
+    rows, number = Rows(rules), 0
+    for entry in entries:
+        reason = entry.reason
+        if reason is None:
+            assert entry.record is not None
+            try:
+                rows.add(number, completed(entry.record, options))
+            except BadRecord as error:
+                reason = str(error)
+        text = entry.text if entry.text is not None else encode(entry.record)
+        if reason is None:
+            rows.write("origins", {"exchange": number, "line": entry.line, "kind": entry.kind, "digest": digest(text)})
+            number += 1
+        else:
+            kept = mask(text[:MAX_REJECTED_TEXT].decode(errors="backslashreplace"))
+            rows.write("rejected_lines", {"line": entry.line, "reason": reason, "text": kept})
+        if number % 256 == 0 and sum(map(len, rows.tables.values())) > _BATCH_BYTES:
+            yield packed(rows, number)
+            rows, number = Rows(rules), 0
+    yield packed(rows, number)
+
+
+def packed(rows: Rows, records: int) -> Batch:
+    compress = zstandard.ZstdCompressor(level=-1).compress
+    return Batch({table: compress(data) for table, data in rows.tables.items()}, rows.deployments, records, rows.largest)
