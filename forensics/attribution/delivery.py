@@ -29,21 +29,34 @@ def match_delivery(facts: Facts) -> Delivery:
         return Delivery(tuple(a for a in attempts if any(d.kind != "unclosed" for d in a.defects)))
     if len(attempts) == len(delivered) and all(map(_identical, attempts, delivered)):
         return Delivery()
-    pairs = pair_up(len(attempts), len(delivered), lambda i, j: _faithful(facts, attempts[i], delivered[j]))
+    pairs = pair_up(
+        len(attempts), len(delivered), lambda i, j: _faithful(facts, attempts[i], delivered[j])
+    )
     matched = set(pairs.values())
     return Delivery(
         tuple(attempt for i, attempt in enumerate(attempts) if i not in pairs),
-        tuple(call for j, call in enumerate(delivered) if j not in matched) if facts.has_raw else (),
+        (
+            tuple(call for j, call in enumerate(delivered) if j not in matched)
+            if facts.has_raw
+            else ()
+        ),
     )
 
 
 def _identical(attempt: Attempt, call: Call) -> bool:
-    return attempt.name == call.name and call.readable and isinstance(call.arguments, dict) and same(attempt.arguments, call.arguments)
+    return (
+        attempt.name == call.name
+        and call.readable
+        and isinstance(call.arguments, dict)
+        and same(attempt.arguments, call.arguments)
+    )
 
 
 def _is_valid(facts: Facts, call: Call) -> bool:
     try:
-        return facts.tools is None or (call.name in facts.tools and not facts.tools.violations(call))
+        return facts.tools is None or (
+            call.name in facts.tools and not facts.tools.violations(call)
+        )
     except Undecided:
         return True
 
@@ -53,21 +66,33 @@ def _faithful(facts: Facts, attempt: Attempt, call: Call) -> bool:
     if not call.readable or not isinstance(call.arguments, dict):
         return False
     if attempt.name not in (call.name, None) and attempt.name != f"functions.{call.name}":
-        return attempt.has("call_id") and same(attempt.arguments, call.arguments) and _is_valid(facts, call)
+        return (
+            attempt.has("call_id")
+            and same(attempt.arguments, call.arguments)
+            and _is_valid(facts, call)
+        )
     if attempt.arguments is None:
         # We cannot read it and the parser could: a repair, unless the result is visibly a stump.
         filled = bool(call.arguments) and not attempt.has("cut") and not leaked_marker(facts, call)
         return filled and _is_valid(facts, call)
     if first_difference(attempt, call) is None:
         return True
-    repaired = _is_valid(facts, call) and (facts.tools is None or not _is_valid(facts, attempt.call))
-    return repaired and _retyped(attempt.arguments, call.arguments) and (facts.tools is not None or bool(attempt.spans))
+    repaired = _is_valid(facts, call) and (
+        facts.tools is None or not _is_valid(facts, attempt.call)
+    )
+    return (
+        repaired
+        and _retyped(attempt.arguments, call.arguments)
+        and (facts.tools is not None or bool(attempt.spans))
+    )
 
 
 def _retyped(written: Any, got: Any) -> bool:
     if isinstance(written, str) != isinstance(got, str):
         text, value = (written, got) if isinstance(written, str) else (got, written)
-        return same(decoded_or(text, ABSENT), value) or same(decoded_or(text.lower(), ABSENT), value)
+        return same(decoded_or(text, ABSENT), value) or same(
+            decoded_or(text.lower(), ABSENT), value
+        )
     if isinstance(written, dict) and isinstance(got, dict):
         return written.keys() == got.keys() and all(_retyped(v, got[k]) for k, v in written.items())
     if isinstance(written, list) and isinstance(got, list):
@@ -82,7 +107,9 @@ def first_difference(attempt: Attempt, call: Call) -> Difference | None:
             return None
         if not (isinstance(written, dict) and isinstance(got, dict)):
             return Difference(path, got, written)
-        inner = (walk(written.get(k, ABSENT), got.get(k, ABSENT), (*path, k)) for k in {**written, **got})
+        inner = (
+            walk(written.get(k, ABSENT), got.get(k, ABSENT), (*path, k)) for k in {**written, **got}
+        )
         return next(filter(None, inner), None)
 
     return walk(attempt.arguments, call.arguments, ())
@@ -92,9 +119,17 @@ def leaked_marker(facts: Facts, call: Call) -> str | None:
     """A marker of the format in the call's name or id, or left at the edge of a value."""
     markers = facts.format.syntax.markers if facts.format else ()
     arguments = call.arguments.values() if isinstance(call.arguments, dict) else ()
-    values = [value.strip() for value in arguments if isinstance(value, str) and ("<" in value or "[" in value)]
+    values = [
+        value.strip()
+        for value in arguments
+        if isinstance(value, str) and ("<" in value or "[" in value)
+    ]
     for marker in markers:
-        if marker in call.name or marker in (call.id or "") or (not call.readable and marker in call.arguments):
+        if (
+            marker in call.name
+            or marker in (call.id or "")
+            or (not call.readable and marker in call.arguments)
+        ):
             return marker
         stumps = tuple(marker[:n] for n in range(min(6, len(marker)), len(marker) + 1))
         if any(value.endswith(stumps) for value in values) and not _asked_for(facts, marker):
@@ -117,28 +152,53 @@ def mismatch(facts: Facts, delivery: Delivery) -> Problem | None:
             return None
         call = delivery.unexplained[-1]
         sentence = (
-            f"The client got {count(len(delivered), 'call')}, one of them to {facts.named(call.name)}; "
-            f"the raw text makes {len(facts.attempts) or 'none'}."
+            f"The client got {count(len(delivered), 'call')}, one of them to"
+            f" {facts.named(call.name)}; the raw text makes {len(facts.attempts) or 'none'}."
         )
         return Problem("added", "unexpected_call", (Evidence(sentence),), call)
     attempt = owed[0]
     name = facts.named(attempt.name)
     if len(delivery.unexplained) < len(delivery.undelivered):
-        got = f"an error: {quote(facts.error.message, 120)}" if facts.error else len(delivered) or "none"
-        where = {"raw_output": "raw text", "error": "error message"}.get(facts.output.field if facts.output else "")
-        holder = f"The {where}" if where else f"The response's `{facts.output.field if facts.output else ''}`"
+        got = (
+            f"an error: {quote(facts.error.message, 120)}"
+            if facts.error
+            else len(delivered) or "none"
+        )
+        where = {"raw_output": "raw text", "error": "error message"}.get(
+            facts.output.field if facts.output else ""
+        )
+        holder = (
+            f"The {where}"
+            if where
+            else f"The response's `{facts.output.field if facts.output else ''}`"
+        )
         title = facts.format.title if facts.format else "its"
-        sentence = f"{holder} holds {count(len(facts.attempts), 'complete call')} in the {title} format, and the client got {got}."
+        sentence = (
+            f"{holder} holds {count(len(facts.attempts), 'complete call')} in the {title} format,"
+            f" and the client got {got}."
+        )
         if not facts.has_raw and delivered:
             sentence = f"{holder} holds a complete call to {name}, which the client did not get."
-        return Problem("lost", "parse_failure", (pointing(facts, sentence, attempt),), None, attempt)
-    namesakes = [c for c in delivery.unexplained if c.name == attempt.name and not shown_only(facts, c)]
+        return Problem(
+            "lost", "parse_failure", (pointing(facts, sentence, attempt),), None, attempt
+        )
+    namesakes = [
+        c for c in delivery.unexplained if c.name == attempt.name and not shown_only(facts, c)
+    ]
     call = (namesakes or delivery.unexplained)[0]
     if call.name != attempt.name or not call.readable:
-        what = f"the unparsable arguments {quote(call.arguments)}" if call.name == attempt.name else f"a call to {facts.named(call.name) if call.name else 'no name'}"
+        what = (
+            f"the unparsable arguments {quote(call.arguments)}"
+            if call.name == attempt.name
+            else f"a call to {facts.named(call.name) if call.name else 'no name'}"
+        )
         sentence = f"The raw text holds a well-formed call to {name}, and the client got {what}."
-        return Problem("garbled", "wrong_tool", (pointing(facts, sentence, attempt),), call, attempt)
-    difference = first_difference(attempt, call) or Difference((), call.arguments, attempt.arguments)
+        return Problem(
+            "garbled", "wrong_tool", (pointing(facts, sentence, attempt),), call, attempt
+        )
+    difference = first_difference(attempt, call) or Difference(
+        (), call.arguments, attempt.arguments
+    )
     sentence = (
         f"In the call to {name}, the model wrote {argument(facts, call.name, difference.path)} as "
         f"{shown(difference.due)}, and the client got {shown(difference.got)}."

@@ -25,7 +25,11 @@ class Facts:
     def __init__(self, exchange: Exchange, rules: tuple[Rule, ...] = ()) -> None:
         self.exchange, self.rules = exchange, rules
         self.request, self.deployment = exchange.request, exchange.deployment
-        self.response, self.error, self.capture = exchange.response, exchange.error, exchange.capture
+        self.response, self.error, self.capture = (
+            exchange.response,
+            exchange.error,
+            exchange.capture,
+        )
         self.logged_prompt = None if "prompt" in self.capture.cut else exchange.prompt
         self.warnings: list[str] = []
 
@@ -93,10 +97,16 @@ class Facts:
         likely = [*self.own_formats, *self.parser_formats]
         if not self.own_formats and self.taught:
             likely.insert(0, self.taught)
-        opened = bool(self.logged_prompt and self.logged_prompt[-40:].rstrip().endswith(_THINKING_OPENERS))
+        opened = bool(
+            self.logged_prompt and self.logged_prompt[-40:].rstrip().endswith(_THINKING_OPENERS)
+        )
         opened &= "reasoning" not in self.capture.lacks or self.exchange.raw_output is None
-        stopped = self.hit_limit or (self.response is not None and self.response.stop_reason in self.request.stop)
-        return OutputFinder(self.exchange, list(dict.fromkeys(likely)), self.schemas, opened, stopped).find()
+        stopped = self.hit_limit or (
+            self.response is not None and self.response.stop_reason in self.request.stop
+        )
+        return OutputFinder(
+            self.exchange, list(dict.fromkeys(likely)), self.schemas, opened, stopped
+        ).find()
 
     @property
     def attempts(self) -> tuple[Attempt, ...]:
@@ -124,7 +134,11 @@ class Facts:
         # A server's log of deltas has the arguments alone, in the order of the attempts.
         calls, names = self.response.calls, [attempt.name or "" for attempt in self.attempts]
         whole = len(calls) == len(names) or not all(call.readable for call in calls)
-        return tuple(replace(c, name=n) for c, n in zip(calls, names, strict=False)) if whole and names else None
+        return (
+            tuple(replace(c, name=n) for c, n in zip(calls, names, strict=False))
+            if whole and names
+            else None
+        )
 
     @cached_property
     def calls(self) -> tuple[Call, ...]:
@@ -135,7 +149,9 @@ class Facts:
 
     def at(self, sentence: str, start: int, end: int) -> Evidence:
         """Evidence about these characters of the output."""
-        return Evidence(sentence, self.output.field, start, end) if self.output else Evidence(sentence)
+        return (
+            Evidence(sentence, self.output.field, start, end) if self.output else Evidence(sentence)
+        )
 
     # How generation ended
 
@@ -159,7 +175,11 @@ class Facts:
             return self.exchange.raw_finish_reason == "length"
         budget, used = self.request.max_tokens, self.completion_tokens
         spent = bool(budget and used and used >= budget)
-        return spent or self.context_is_full or (self.response is not None and self.response.finish_reason == "length")
+        return (
+            spent
+            or self.context_is_full
+            or (self.response is not None and self.response.finish_reason == "length")
+        )
 
     @property
     def stopped_by_itself(self) -> bool:
@@ -200,8 +220,15 @@ class Facts:
     def prompt_is_worth_a_look(self) -> bool:
         """Rendering is slow. For a sound-looking exchange, do it only if the template is suspect."""
         template = self.deployment.chat_template
-        if self.logged_prompt is not None or template is None or not can_render(self.exchange, template):
+        if (
+            self.logged_prompt is not None
+            or template is None
+            or not can_render(self.exchange, template)
+        ):
             return True
         probed = probe(template, self.deployment)
-        in_parts = any(m.get("role") == "tool" and isinstance(m.get("content"), list) for m in self.request.messages)
+        in_parts = any(
+            m.get("role") == "tool" and isinstance(m.get("content"), list)
+            for m in self.request.messages
+        )
         return bool(probed.flaws or probed.error or in_parts)

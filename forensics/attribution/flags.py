@@ -8,7 +8,11 @@ ENGINE_TITLES = {"vllm": "vLLM", "sglang": "SGLang", "ollama": "Ollama", "llamac
 
 def engine_title(deployment: Deployment) -> str:
     title = ENGINE_TITLES.get(deployment.server, deployment.engine or "the server")
-    return f"{title} {deployment.engine_version}" if deployment.engine and deployment.engine_version else title
+    return (
+        f"{title} {deployment.engine_version}"
+        if deployment.engine and deployment.engine_version
+        else title
+    )
 
 
 def parser_flag(engine: str, parser: str) -> str:
@@ -21,14 +25,24 @@ def use_parser(deployment: Deployment, format: Format) -> str | None:
     """The sentence that sets a parser for this format; `None` if the engine has none."""
     engine = deployment.server
     if engine == "llamacpp":
-        return "Start llama-server with `--jinja`, which takes the parser from the model's template."
+        return (
+            "Start llama-server with `--jinja`, which takes the parser from the model's template."
+        )
     if engine in ENGINE_TITLES:
         parsers = format.parsers(engine)
         if not parsers:
             return None
         flag = parser_flag(engine, parsers[0])
-        return f"Add `{flag}` to the Modelfile." if engine == "ollama" else f"Start {ENGINE_TITLES[engine]} with `{flag}`."
-    known = [f"`{parser_flag(e, format.parsers(e)[0])}` on {ENGINE_TITLES[e]}" for e in ("vllm", "sglang") if format.parsers(e)]
+        return (
+            f"Add `{flag}` to the Modelfile."
+            if engine == "ollama"
+            else f"Start {ENGINE_TITLES[engine]} with `{flag}`."
+        )
+    known = [
+        f"`{parser_flag(e, format.parsers(e)[0])}` on {ENGINE_TITLES[e]}"
+        for e in ("vllm", "sglang")
+        if format.parsers(e)
+    ]
     return f"Use a parser for {format.title}: {', or '.join(known)}." if known else None
 
 
@@ -56,8 +70,9 @@ def constrain(deployment: Deployment, level: str) -> str:
         return f"start SGLang with `SGLANG_TOOL_STRICT_LEVEL={1 if level == 'function' else 2}`"
     if deployment.server == "vllm" and release and release < (0, 31):
         return (
-            'send `"tool_choice": "required"` on turns that need a call, which in this version enforces the '
-            f"schemas, or move to vLLM 0.31 or later and pass `--tool-strict-level {level}`"
+            'send `"tool_choice": "required"` on turns that need a call, which in this version'
+            " enforces the schemas, or move to vLLM 0.31 or later and pass `--tool-strict-level"
+            f" {level}`"
         )
     if deployment.server == "llamacpp":
         return "use llama-server's chat endpoint with `--jinja`, which adds a grammar for the tools"
@@ -69,17 +84,24 @@ def constrain(deployment: Deployment, level: str) -> str:
 def log_raw_output(deployment: Deployment) -> str:
     engine, release = deployment.server, deployment.release or (1, 0)
     if engine == "sglang":
-        return "start SGLang with `--log-requests --log-requests-level 3 --log-requests-format json`"
+        return (
+            "start SGLang with `--log-requests --log-requests-level 3 --log-requests-format json`"
+        )
     if engine == "llamacpp":
         return "start llama-server with `-v --log-file FILE`"
     if engine == "ollama":
         return "run Ollama with `OLLAMA_DEBUG=2 OLLAMA_DEBUG_LOG_REQUESTS=1`"
-    fields = '`"return_token_ids": true`' + (' and `"return_prompt_text": true`' if release >= (0, 21) else "")
+    fields = '`"return_token_ids": true`' + (
+        ' and `"return_prompt_text": true`' if release >= (0, 21) else ""
+    )
     request = f"add {fields} to requests (no restart) and load the log with `--tokenizer`"
     if engine != "vllm":
         return f"on vLLM, {request}; on SGLang, pass `--log-requests --log-requests-level 3`"
     debug = "VLLM_LOGGING_LEVEL=DEBUG " * (release > (0, 11))
-    return f"{request}, or start with `{debug}vllm serve ... --enable-log-requests --enable-log-outputs`"
+    return (
+        f"{request}, or start with `{debug}vllm serve ... --enable-log-requests"
+        " --enable-log-outputs`"
+    )
 
 
 def budget_range(longest: int, room: int | None) -> tuple[int, int]:

@@ -25,7 +25,9 @@ def occurs(value: Any, text: str) -> bool:
         written, after = re.escape(value.strip()), r"(?![A-Za-z0-9])"
     else:
         number = int(value) if isinstance(value, float) and value.is_integer() else value
-        written = re.escape(str(number).removeprefix("-")) + (r"0*" if isinstance(number, float) else r"(?:\.0+)?")
+        written = re.escape(str(number).removeprefix("-")) + (
+            r"0*" if isinstance(number, float) else r"(?:\.0+)?"
+        )
         after, text = r"(?!\.?\d)", re.sub(r"(?<=\d),(?=\d{3})", "", text)
     return re.search(rf"(?<![A-Za-z0-9])(?<![A-Za-z]-){written}{after}", text, re.I) is not None
 
@@ -36,9 +38,14 @@ def invented(facts: Facts, call: Call, text: str) -> Iterator[tuple[Path, Any]]:
     for path, value in leaves(call.arguments):
         if value is None or isinstance(value, bool) or value in (0, 1, ""):
             continue
-        if isinstance(value, str) and (len(value.split()) > 2 or re.match(r"\d{4}-\d\d-\d\d|\d\d?:\d\d", value)):
+        if isinstance(value, str) and (
+            len(value.split()) > 2 or re.match(r"\d{4}-\d\d-\d\d|\d\d?:\d\d", value)
+        ):
             continue
-        listed = any("enum" in b or "const" in b or same(b.get("default"), value) for b in branches(schema_at(root, path), root))
+        listed = any(
+            "enum" in b or "const" in b or same(b.get("default"), value)
+            for b in branches(schema_at(root, path), root)
+        )
         if not listed and not occurs(value, text):
             yield path, value
 
@@ -48,9 +55,15 @@ def near_copy(facts: Facts, call: Call) -> tuple[Path, str, str] | None:
     text = conversation(facts)[-20_000:]
     for path, value in leaves(call.arguments):
         written = str(value)
-        if isinstance(value, bool) or not 5 <= len(written) <= 2000 or written.lower() in text.lower():
+        if (
+            isinstance(value, bool)
+            or not 5 <= len(written) <= 2000
+            or written.lower() in text.lower()
+        ):
             continue
-        block = SequenceMatcher(None, text, written, autojunk=len(written) > 200).find_longest_match()
+        block = SequenceMatcher(
+            None, text, written, autojunk=len(written) > 200
+        ).find_longest_match()
         start = max(0, block.a - block.b)
         source = max(
             (text[start : start + len(written) + more] for more in range(-3, 4)),

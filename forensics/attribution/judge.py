@@ -8,14 +8,14 @@ from forensics.attribution.mechanism import Diagnosis, Mechanism
 from forensics.attribution.order import MECHANISMS
 from forensics.attribution.problem import Problem
 from forensics.attribution.problems import find_problems
-from forensics.attribution.sampling import extreme_settings
 from forensics.attribution.rules import Rule
+from forensics.attribution.sampling import extreme_settings
 from forensics.domain.exchange import Exchange
 from forensics.domain.messages import reasoning_of
-from forensics.templates.audit import shows
 from forensics.domain.quoting import quote
 from forensics.domain.verdict import Evidence, Verdict
 from forensics.domain.words import Cause
+from forensics.templates.audit import shows
 from forensics.templates.rendering import encoder_of
 
 
@@ -25,9 +25,18 @@ def judge(exchange: Exchange, rules: tuple[Rule, ...] = ()) -> Verdict:
     for number, choice in enumerate(exchange.other_choices, start=1):
         if verdict.outcome != "ok":
             break
-        bare = replace(exchange, response=choice, raw_output=None, raw_chunks=None, raw_finish_reason=None, tool_results=())
+        bare = replace(
+            exchange,
+            response=choice,
+            raw_output=None,
+            raw_chunks=None,
+            raw_finish_reason=None,
+            tool_results=(),
+        )
         if (other := _judge(Facts(bare, rules))).outcome != "ok":
-            verdict = replace(other, evidence=(Evidence(f"This is about `choices[{number}]`."), *other.evidence))
+            verdict = replace(
+                other, evidence=(Evidence(f"This is about `choices[{number}]`."), *other.evidence)
+            )
     return verdict
 
 
@@ -55,14 +64,24 @@ def _judge(facts: Facts) -> Verdict:
         format=facts.format.name if facts.format else None,
     )
     if not problems.found:
-        return replace(healthy, warnings=warnings) if (warnings := _warnings(facts, ())) else healthy
+        return (
+            replace(healthy, warnings=warnings) if (warnings := _warnings(facts, ())) else healthy
+        )
     first = problems.found[0]
     mechanism, diagnosis = explain(facts, first)
     remaining = (explain(facts, problem)[0].cause for problem in problems.found[1:])
-    evidence = (*first.evidence, *(Evidence(e) if isinstance(e, str) else e for e in diagnosis.evidence))
+    evidence = (
+        *first.evidence,
+        *(Evidence(e) if isinstance(e, str) else e for e in diagnosis.evidence),
+    )
     if facts.capture.parser_error and mechanism.cause in ("parser", "model"):
         raised = quote(facts.capture.parser_error, 160)
-        evidence += (Evidence(f"The server's parser raised {raised} at about this time (inferred: the line has no id)."),)
+        evidence += (
+            Evidence(
+                f"The server's parser raised {raised} at about this time (inferred: the line has no"
+                " id)."
+            ),
+        )
     if mechanism.cause == "model" and facts.constrained and "decoding" not in unchecked:
         unchecked += ("decoding",)
     if mechanism.cause == "model" and "template" not in unchecked and _thinking_was_dropped(facts):
@@ -107,17 +126,32 @@ def _warnings(facts: Facts, evidence: tuple[Evidence, ...]) -> tuple[str, ...]:
     """Defects that did no damage here, and limits of the evidence."""
     capture = facts.capture
     found = [*facts.warnings, *capture.notes]
-    found += [f"The logger shortened `{field}`, so it was not used as evidence." for field in capture.cut]
+    found += [
+        f"The logger shortened `{field}`, so it was not used as evidence." for field in capture.cut
+    ]
     found += [f"The stream was irregular: {note}." for note in capture.irregular]
     found += [f"{setting}." for setting in extreme_settings(facts)]
     if evidence or facts.prompt_is_worth_a_look:
         if prompt := facts.prompt:
             found += [prompt.evidence(flaw).text for flaw in prompt.flaws]
-        elif (rendering := facts.rendering) and not facts.error and (facts.response or facts.has_raw):
+        elif (
+            (rendering := facts.rendering) and not facts.error and (facts.response or facts.has_raw)
+        ):
             reason = rendering.error if rendering.runaway else quote(rendering.error)
-            found.append(f"The template could not be rendered for this request, so it was not checked: {reason}.")
-    if evidence and facts.deployment.server != "ollama" and (encoder := encoder_of(facts.deployment)):
-        source = "its logged prompt was audited" if facts.logged_prompt else "only a logged prompt can be audited"
+            found.append(
+                "The template could not be rendered for this request, so it was not checked:"
+                f" {reason}."
+            )
+    if (
+        evidence
+        and facts.deployment.server != "ollama"
+        and (encoder := encoder_of(facts.deployment))
+    ):
+        source = (
+            "its logged prompt was audited"
+            if facts.logged_prompt
+            else "only a logged prompt can be audited"
+        )
         found.append(f"This deployment builds prompts with {encoder}, not with Jinja: {source}.")
     said = " ".join(one.text for one in evidence)
     return tuple(warning for warning in dict.fromkeys(found) if warning not in said)

@@ -13,9 +13,14 @@ from forensics.formats.reading import Reading, best_reading, sense, without_end_
 from forensics.formats.syntax import close, skip_space
 from forensics.formats.unmarked import stripped_calls, unmarked_calls
 
-_IN_ERROR = re.compile(r"(?:parse input at pos \d+|unparsed [\w-]+ output): (?P<text>.*)|raw='(?P<arguments>.*)', err=", re.S)
+_IN_ERROR = re.compile(
+    r"(?:parse input at pos \d+|unparsed [\w-]+ output): (?P<text>.*)|raw='(?P<arguments>.*)',"
+    r" err=",
+    re.S,
+)
 _ASKS_FOR_TEXT = re.compile(
-    r"\b(?:example|explain|describe|document|docs|syntax|looks? like|show (?:me )?(?:how|what)|would you (?:write|call)"
+    r"\b(?:example|explain|describe|document|docs|syntax|looks? like|show (?:me"
+    r" )?(?:how|what)|would you (?:write|call)"
     r"|(?:without|not|n't|never) (?:\w+ )?(?:call|mak|run|execut|invok)\w*|json|snippet|sample)\b",
     re.I,
 )
@@ -41,7 +46,12 @@ class Output:
 
 class OutputFinder:
     def __init__(
-        self, exchange: Exchange, likely: Sequence[Format], schemas: Schemas, opened: bool, cut: bool
+        self,
+        exchange: Exchange,
+        likely: Sequence[Format],
+        schemas: Schemas,
+        opened: bool,
+        cut: bool,
     ) -> None:
         self.exchange, self.schemas, self.opened, self.cut = exchange, schemas, opened, cut
         self.likely = list(likely)
@@ -53,7 +63,9 @@ class OutputFinder:
         if exchange.raw_output is not None and "raw_output" not in exchange.capture.cut:
             # The reasoning parser's own split shows that the prompt opened thinking.
             thought = response.reasoning.strip()[:40] if response else ""
-            opened = self.opened or (bool(thought) and exchange.raw_output.lstrip().startswith(thought))
+            opened = self.opened or (
+                bool(thought) and exchange.raw_output.lstrip().startswith(thought)
+            )
             return Output(self._read(exchange.raw_output, opened), "raw_output", True)
         if response and "response" not in exchange.capture.cut:
             if response.reasoning and not response.content.strip() and not response.calls:
@@ -68,13 +80,19 @@ class OutputFinder:
             return Output(self._read(message, False), "error", False)
         start, end = found.span("arguments")
         value, after, defect = read_json(message[:end], skip_space(message, start), "")
-        attempt = broken(None, start, end, defect) if defect else with_arguments(None, value, start, after)
+        attempt = (
+            broken(None, start, end, defect)
+            if defect
+            else with_arguments(None, value, start, after)
+        )
         if not defect and message[after:end].strip():
             attempt = attempt.flawed("syntax", after, end, "stray text follows the arguments")
         return Output(Reading(message, BY_NAME["harmony"], (attempt,)), "error", False)
 
     def _read(self, text: str, opened: bool) -> Reading:
-        reading = best_reading(text, self.likely or FORMATS[:1], self.schemas, opened=opened, cut=self.cut)
+        reading = best_reading(
+            text, self.likely or FORMATS[:1], self.schemas, opened=opened, cut=self.cut
+        )
         if not self._tools_were_offered():
             return replace(reading, calls=())
         sound = reading.calls and not any(call.defects for call in reading.calls)
@@ -125,15 +143,23 @@ class OutputFinder:
             if defect:
                 return replace(reading, calls=(broken(request.named_tool, body, end, defect),))
             if value.get("name") != request.named_tool:
-                return replace(reading, calls=(close(text, Attempt(request.named_tool, value, body, end), ""),))
+                return replace(
+                    reading, calls=(close(text, Attempt(request.named_tool, value, body, end), ""),)
+                )
         if request.tool_choice == "required":
             # Under `required`, servers may ask for a plain JSON list, whatever the model's format.
             if listed := BY_NAME["xlam"].syntax.scan(text, start, self.schemas):
                 return replace(reading, calls=tuple(listed))
         calls = unmarked_calls(text, start, self.schemas)
-        if calls and not (self.delivered or self.due) and (self.due is False or self._asked_for_text()):
+        if (
+            calls
+            and not (self.delivered or self.due)
+            and (self.due is False or self._asked_for_text())
+        ):
             return reading
-        return replace(reading, calls=calls or (() if reading.quoted else stripped_calls(text, self.schemas)))
+        return replace(
+            reading, calls=calls or (() if reading.quoted else stripped_calls(text, self.schemas))
+        )
 
     def _asked_for_text(self) -> bool:
         asked = said_by(self.exchange.request.messages, "user")
@@ -148,7 +174,9 @@ class OutputFinder:
             if amid_prose and not (self.delivered or self.due) and self._asked_for_text():
                 return replace(reading, calls=(), quoted=(*reading.quoted, *reading.calls))
             return reading
-        real = [q for q in reading.quoted if q.arguments is not None and q.name in (self.schemas or ())]
+        real = [
+            q for q in reading.quoted if q.arguments is not None and q.name in (self.schemas or ())
+        ]
         if not real or self.due is False:
             return reading
         start = reading.thinking[-1][1] + len(reading.format.thinking[1]) if reading.thinking else 0

@@ -15,8 +15,10 @@ from forensics.domain.words import Outcome
 from forensics.formats.attempt import Attempt
 
 PARSING_FAILED = re.compile(
-    r"pars\w+ (?:of )?(?:the )?(?:tool.?call|input at|function.?call|output)|tool.?call pars\w+ (?:fail|err)"
-    r"|XML syntax|extract\w* tool call|unparsed|unexpected tokens? remaining|HarmonyError|invalid diff",
+    r"pars\w+ (?:of )?(?:the )?(?:tool.?call|input at|function.?call|output)|tool.?call pars\w+"
+    r" (?:fail|err)"
+    r"|XML syntax|extract\w* tool call|unparsed|unexpected tokens? remaining|HarmonyError|invalid"
+    r" diff",
     re.I,
 )
 
@@ -42,13 +44,20 @@ def find_problems(facts: Facts) -> Problems:
         return _one(check_calls(facts, [attempt.call for attempt in facts.attempts]))
     if "response" in facts.capture.cut:
         # The logger's cut would pass for the parser's or the model's, so only names are checked.
-        return _one(check_calls(facts, [replace(call, readable=False) for call in facts.calls]) if facts.calls else None)
+        return _one(
+            check_calls(facts, [replace(call, readable=False) for call in facts.calls])
+            if facts.calls
+            else None
+        )
     delivery = match_delivery(facts)
     if delivery.undelivered or delivery.unexplained:
         return _with_undelivered(facts, delivery)
     if facts.attempts and any(attempt.defects for attempt in facts.attempts):
         flaw = next(defect for attempt in facts.attempts for defect in attempt.defects)
-        facts.warnings.append(f"The call is not strictly well formed ({flaw.message}); a stricter parser would drop it.")
+        facts.warnings.append(
+            f"The call is not strictly well formed ({flaw.message}); a stricter parser would"
+            " drop it."
+        )
     if not facts.calls:
         return _one(_vanished(facts) or check_calls(facts, ()) or _silence(facts))
     return _one(check_calls(facts, facts.calls) or _tool_failure(facts))
@@ -64,26 +73,43 @@ def _without_output(facts: Facts) -> Problems:
         outcome: Outcome = "missed_call" if facts.hit_limit else "request_error"
         return _one(Problem("unanswered", outcome, (Evidence(sentence),)))
     if facts.exchange.raw_output is None and facts.rendering and facts.rendering.error:
-        return _one(Problem("error", "request_error", (Evidence("The log holds no output for this request."),)))
-    facts.warnings.append("The log holds no usable output for this request, so nothing was checked.")
+        return _one(
+            Problem(
+                "error", "request_error", (Evidence("The log holds no output for this request."),)
+            )
+        )
+    facts.warnings.append(
+        "The log holds no usable output for this request, so nothing was checked."
+    )
     return Problems()
 
 
 def _with_undelivered(facts: Facts, delivery: Delivery) -> Problems:
     defective = next((attempt for attempt in delivery.undelivered if attempt.defects), None)
-    written = [attempt.call for attempt in facts.attempts if attempt.arguments is not None and attempt.name]
+    written = [
+        attempt.call for attempt in facts.attempts if attempt.arguments is not None and attempt.name
+    ]
     if not facts.has_raw:
         written = [*(facts.delivered or ()), *written]
     if defective:
         malformed = _malformed(facts, defective)
         # Calls that were complete and wrong before a cut would be wrong with any budget.
         before = [a.call for a in facts.attempts if a.end <= defective.start and not a.defects]
-        earlier = check_calls(facts, before, more_were_coming=True) if defective.has("cut") and before else None
+        earlier = (
+            check_calls(facts, before, more_were_coming=True)
+            if defective.has("cut") and before
+            else None
+        )
         found = [earlier, malformed]
     else:
         own = check_calls(facts, written) if written or facts.has_raw else None
         lost = mismatch(facts, delivery)
-        if lost and own and lost.difference and any(v.path == lost.difference.path for v in own.violations):
+        if (
+            lost
+            and own
+            and lost.difference
+            and any(v.path == lost.difference.path for v in own.violations)
+        ):
             # The value was invalid as written. If it still is, the parser made nothing worse.
             seen = check_calls(facts, facts.calls)
             lost = None if seen and seen.kind == "schema" else lost
@@ -95,10 +121,17 @@ def _with_undelivered(facts: Facts, delivery: Delivery) -> Problems:
 def _malformed(facts: Facts, attempt: Attempt) -> Problem:
     defect = attempt.defects[0]
     there = quote(facts.text[defect.start : defect.end], 60)
-    sentence = f"The call to {facts.named(attempt.name)} is malformed: {defect.message}, at {there}."
+    subject = f"The call to {facts.named(attempt.name)}" if attempt.name else "The call"
+    sentence = f"{subject} is malformed: {defect.message}, at {there}."
     if defect.kind in ("cut", "unclosed"):
-        sentence = f"The call to {facts.named(attempt.name)} is incomplete: {defect.message}, after {there}."
-    return Problem("malformed", "parse_failure", (facts.at(sentence, defect.start, defect.end),), attempt.call, attempt)
+        sentence = f"{subject} is incomplete: {defect.message}, after {there}."
+    return Problem(
+        "malformed",
+        "parse_failure",
+        (facts.at(sentence, defect.start, defect.end),),
+        attempt.call,
+        attempt,
+    )
 
 
 def _outcome(facts: Facts, delivery: Delivery, first: Problem) -> Outcome:
@@ -131,7 +164,10 @@ def _vanished(facts: Facts) -> Problem | None:
     hidden = billed - len(visible.encode(errors="replace"))
     if hidden >= 8 and facts.request.tools and not facts.hit_limit and not response.content.strip():
         if "reasoning" not in facts.capture.lacks:
-            sentence = f"{count(billed, 'token')} were generated, and the response shows {count(len(visible), 'character')} and no call."
+            sentence = (
+                f"{count(billed, 'token')} were generated, and the response shows"
+                f" {count(len(visible), 'character')} and no call."
+            )
             return Problem("vanished", "parse_failure", (Evidence(sentence),))
     return None
 
@@ -139,7 +175,11 @@ def _vanished(facts: Facts) -> Problem | None:
 def _silence(facts: Facts) -> Problem | None:
     """No call and no `expected`: a failure only if the model had no chance to make one."""
     request = facts.request
-    if facts.due is False or request.tool_choice == "none" or (request.messages and not facts.tools and "tools" not in facts.capture.lacks):
+    if (
+        facts.due is False
+        or request.tool_choice == "none"
+        or (request.messages and not facts.tools and "tools" not in facts.capture.lacks)
+    ):
         return None
     answer = facts.output.reading.content if facts.output else "?"
     if facts.output and facts.output.field == "reasoning":
@@ -155,7 +195,9 @@ def _silence(facts: Facts) -> Problem | None:
         sentence = "The output is neither a call nor an answer."
     else:
         if facts.hit_limit:
-            facts.warnings.append("The answer was cut at the token limit; a call may have been about to follow.")
+            facts.warnings.append(
+                "The answer was cut at the token limit; a call may have been about to follow."
+            )
         return None
     return Problem("missing", "missed_call", (Evidence(sentence),))
 
@@ -167,6 +209,11 @@ def _tool_failure(facts: Facts) -> Problem | None:
             by_id = (call for call in facts.calls if call.id == result.call_id)
             call = next(by_id, facts.calls[min(position, len(facts.calls) - 1)])
             checked = "fits its schema" if facts.tools else "is well formed"
-            sentence = f"The call to {facts.named(call.name)} {checked}, and the tool answered {quote(result.error, 160)}."
-            return Problem("tool_failed", "execution_error", (Evidence(sentence),), call, result=result)
+            sentence = (
+                f"The call to {facts.named(call.name)} {checked}, and the tool answered"
+                f" {quote(result.error, 160)}."
+            )
+            return Problem(
+                "tool_failed", "execution_error", (Evidence(sentence),), call, result=result
+            )
     return None

@@ -34,12 +34,23 @@ class Setting:
 
 def _number(holder: dict[str, object] | None, field: str) -> float | None:
     value = (holder or {}).get(field)
-    return float(value) if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e9 else None
+    return (
+        float(value)
+        if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e9
+        else None
+    )
 
 
 def _setting(facts: Facts, field: str, neutral: float) -> Setting | None:
-    value, maker = _number(facts.request.body, field), _number(facts.deployment.generation_config, field)
-    return None if value is None else Setting(field, value, neutral if maker is None else maker, maker is not None)
+    value, maker = (
+        _number(facts.request.body, field),
+        _number(facts.deployment.generation_config, field),
+    )
+    return (
+        None
+        if value is None
+        else Setting(field, value, neutral if maker is None else maker, maker is not None)
+    )
 
 
 def extreme_settings(facts: Facts) -> list[Setting]:
@@ -54,7 +65,11 @@ def extreme_settings(facts: Facts) -> list[Setting]:
 
 def penalties(facts: Facts) -> list[Setting]:
     """Penalties above the maker's, which push the model away from repeating text exactly."""
-    settings = (_setting(facts, field, limits[0]) for field, limits in _PENALTIES.items() if field in facts.request.body)
+    settings = (
+        _setting(facts, field, limits[0])
+        for field, limits in _PENALTIES.items()
+        if field in facts.request.body
+    )
     return [s for s in settings if s and s.value >= _PENALTIES[s.field][1] and s.value > s.advised]
 
 
@@ -79,5 +94,9 @@ def is_junk(text: str) -> bool:
     names = (unicodedata.name(c, "?").split()[0] for c in set(text) if c.isalpha())
     scripts = {"CJK" if name.startswith(("HIRAGANA", "KATAKANA")) else name for name in names}
     words = text.split()
-    odd = sum(bool(re.search(r"[a-z][A-Z]|\w[<>|#;=\]/_]+\w|[a-z]\.[A-Za-z]{3}", word)) for word in words)
-    return len(scripts) >= 3 or (len(words) >= 8 and odd >= max(3, len(words) / 8) and "```" not in text)
+    odd = sum(
+        bool(re.search(r"[a-z][A-Z]|\w[<>|#;=\]/_]+\w|[a-z]\.[A-Za-z]{3}", word)) for word in words
+    )
+    return len(scripts) >= 3 or (
+        len(words) >= 8 and odd >= max(3, len(words) / 8) and "```" not in text
+    )

@@ -6,7 +6,17 @@ from forensics.attribution.facts import Facts
 from forensics.domain.messages import text_of
 from forensics.domain.quoting import as_json
 
-_SYNTAX_WORDS = {"type", "function", "name", "description", "parameters", "properties", "required", "object", "title"}
+_SYNTAX_WORDS = {
+    "type",
+    "function",
+    "name",
+    "description",
+    "parameters",
+    "properties",
+    "required",
+    "object",
+    "title",
+}
 
 
 def _words(text: str) -> int:
@@ -31,4 +41,7 @@ def too_few_for_tools(facts: Facts, *, surely: bool) -> str | None:
     # A count below the messages alone leaves out cached tokens, or is not a count at all.
     if not messages <= counted < least:
         return None
-    return f"`prompt_tokens` is {counted:,}; the messages and the tools together need at least {least:,}."
+    return (
+        f"`prompt_tokens` is {counted:,}; the messages and the tools together need at least"
+        f" {least:,}."
+    )

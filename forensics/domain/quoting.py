@@ -7,6 +7,8 @@ lets a reader tell the log's words from ours, and lets a report remove them all.
 import json
 import re
 
+from forensics.domain.secrets import mask
+
 _QUOTED = re.compile("«[^»]*»")
 _GUILLEMETS = str.maketrans("«»", "‹›")
 
@@ -14,6 +16,8 @@ _GUILLEMETS = str.maketrans("«»", "‹›")
 def quote(value: object, limit: int = 80) -> str:
     """Logged text as it stands, on one line; any other value as JSON."""
     text = value if isinstance(value, str) else as_json(value)
+    # Before the cut, which would leave the end of a key that no pattern knows.
+    text = mask(text if len(text) < 4000 else text[:2000] + text[-2000:])
     if len(text) > limit:
         text = f"{text[: limit * 2 // 3]}…{text[-(limit // 3) :]}"
     return "«" + text.translate(_GUILLEMETS).replace("\n", "\\n") + "»"

@@ -29,6 +29,7 @@ class Violation:
     schema_path: tuple[str | int, ...]
     constraint: object  # the keyword's value in the schema
     message: str
+    declared: bool = True  # whether the schema names every key of `path`
 
 
 @dataclass(frozen=True)

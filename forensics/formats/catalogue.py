@@ -26,7 +26,9 @@ class Format:
     fenced: bool = False  # a code fence around the calls is part of the format
 
     def parsers(self, engine: str) -> list[str]:
-        return {"vllm": self.vllm, "sglang": self.sglang, "ollama": self.ollama}.get(engine, "").split()
+        return {"vllm": self.vllm, "sglang": self.sglang, "ollama": self.ollama}.get(
+            engine, ""
+        ).split()
 
 
 def _xml(tag: str, line: str = "\n") -> TagCalls:
@@ -55,7 +57,10 @@ def _dsml(section: str, prefix: str = "｜DSML｜") -> TagCalls:
 def _key_value(tag: str, prefix: str = "") -> TagCalls:
     return TagCalls(
         call=(f"<{tag}>{{name}}", f"</{tag}>"),
-        argument=(f"<{prefix}arg_key>{{key}}</{prefix}arg_key>\n<{prefix}arg_value>", f"</{prefix}arg_value>"),
+        argument=(
+            f"<{prefix}arg_key>{{key}}</{prefix}arg_key>\n<{prefix}arg_value>",
+            f"</{prefix}arg_value>",
+        ),
     )
 
 

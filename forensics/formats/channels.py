@@ -10,7 +10,9 @@ from forensics.formats.json_calls import read_json, with_arguments
 from forensics.formats.syntax import Syntax, close, skip_space
 
 _MESSAGE = "<|message|>"
-_HEADER = re.compile(r"to=(?P<to>[^\s<]*)(?P<rest>(?:(?!<\|(?:message|end|start)\|>).){0,200})", re.S)
+_HEADER = re.compile(
+    r"to=(?P<to>[^\s<]*)(?P<rest>(?:(?!<\|(?:message|end|start)\|>).){0,200})", re.S
+)
 _CHANNEL = re.compile(r"<\|channel\|>(\w+)((?:(?!<\|message\|>).){0,200})<\|message\|>", re.S)
 _END = re.compile(r"<\|(?:end|call|return|start)\|>|\Z")
 
@@ -44,7 +46,9 @@ class Channels(Syntax):
         value, end, defect = read_json(text, body, "<|call|>")
         if name == header["to"] and name not in (schemas or ()) and defect:
             return []  # a built-in tool such as `python`, which takes no JSON
-        attempt = broken(name, start, end, defect) if defect else with_arguments(name, value, start, end)
+        attempt = (
+            broken(name, start, end, defect) if defect else with_arguments(name, value, start, end)
+        )
         if text.count("<|channel|>", start, header.end()) > 1:
             attempt = attempt.flawed("syntax", *header.span("rest"), "the header has two channels")
         # `<|call|>` ends the turn, so most logs do not hold it.

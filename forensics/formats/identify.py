@@ -50,7 +50,11 @@ def _signatures() -> list[tuple[Format, re.Pattern[str]]]:
 def format_taught(prompt: str) -> Format | None:
     """The format that a prompt's instructions or earlier turns show. Markers outrank bare JSON."""
     found = [
-        (not hit[0].lstrip().startswith(("[{", "{", "[ ")) and bool(format.syntax.markers), len(hit[0]), format)
+        (
+            not hit[0].lstrip().startswith(("[{", "{", "[ ")) and bool(format.syntax.markers),
+            len(hit[0]),
+            format,
+        )
         for format, pattern in _signatures()
         if (hit := pattern.search(prompt))
     ]

@@ -21,7 +21,9 @@ from forensics.formats.syntax import (
     starts_line,
 )
 
-_STUMP = re.compile(r"(?:t|tr|tru|f|fa|fal|fals|n|nu|nul|-|\.|[eE][-+]?|\\?u[0-9a-fA-F]{0,4})?\s*\Z")
+_STUMP = re.compile(
+    r"(?:t|tr|tru|f|fa|fal|fals|n|nu|nul|-|\.|[eE][-+]?|\\?u[0-9a-fA-F]{0,4})?\s*\Z"
+)
 _ENVELOPE_KEYS = {"name", "arguments", "parameters", "type", "id"}
 
 
@@ -91,7 +93,9 @@ class JsonCalls(Syntax):
     @property
     def signature(self) -> str:
         key = self.name_key or r"\w+"
-        body = (r"\[\s*" if self.listed else "") + rf"""\{{+\s*\\?["'](?:{key}|arguments|tool_call_id)"""
+        body = (
+            r"\[\s*" if self.listed else ""
+        ) + rf"""\{{+\s*\\?["'](?:{key}|arguments|tool_call_id)"""
         if self.bare and not (self.listed and self.opening):
             # Without a marker, only a name that is followed by arguments tells a call from a tool.
             keys = self.argument_keys[0]
@@ -120,6 +124,8 @@ class JsonCalls(Syntax):
         attempts = self._read_list(text, body) if is_list else [self._read_object(text, body)]
         if not attempts:
             return []
+        if body >= len(text):
+            return [cut_off(text, None, start)]
         if is_list != self.listed and body < len(text) and text[body] in "{[":
             shape = "a list of calls" if self.listed else "one object for each call"
             attempts[0] = attempts[0].flawed("syntax", body, body + 1, f"the format has {shape}")
@@ -128,7 +134,9 @@ class JsonCalls(Syntax):
             attempts[-1] = close(text, attempts[-1], self.closing)
         return attempts if marker else self._without_marker(text, attempts, schemas)
 
-    def _without_marker(self, text: str, attempts: list[Attempt], schemas: Schemas) -> list[Attempt]:
+    def _without_marker(
+        self, text: str, attempts: list[Attempt], schemas: Schemas
+    ) -> list[Attempt]:
         first = attempts[0]
         offered = schemas is not None and first.name in schemas
         if not self.bare:
@@ -137,7 +145,9 @@ class JsonCalls(Syntax):
             missing = f"the opening {code(self.opening.strip())} is missing"
             return [first.flawed("no_opener", first.start, first.start + 1, missing), *attempts[1:]]
         # Bare JSON is also how a model answers in JSON, so it must look like nothing but a call.
-        has_arguments = re.search(r"""["'](arguments|parameters)["']\s*:""", text[first.start : first.end])
+        has_arguments = re.search(
+            r"""["'](arguments|parameters)["']\s*:""", text[first.start : first.end]
+        )
         if offered:
             return attempts if has_arguments or first.has("cut") else []
         leads = not text[: first.start].rpartition(">")[2].strip("; \n\t")
@@ -177,12 +187,18 @@ class JsonCalls(Syntax):
         if self.name_key is None and len(value) == 1:
             return with_arguments(*next(iter(value.items())), start, end)
         name = value.get(self.name_key)
-        key = next((k for k in (*self.argument_keys, "arguments", "parameters") if k in value), None)
-        attempt = with_arguments(name if isinstance(name, str) else None, value.get(key, {}), start, end)
+        key = next(
+            (k for k in (*self.argument_keys, "arguments", "parameters") if k in value), None
+        )
+        attempt = with_arguments(
+            name if isinstance(name, str) else None, value.get(key, {}), start, end
+        )
         if attempt.name is None:
             return attempt.flawed("syntax", start, end, "the call has no name")
         if key not in self.argument_keys:
-            return attempt.flawed("syntax", start, end, f"the call has no {code(self.argument_keys[0])}")
+            return attempt.flawed(
+                "syntax", start, end, f"the call has no {code(self.argument_keys[0])}"
+            )
         return attempt
 
 
@@ -208,7 +224,9 @@ class NamedJson(Syntax):
     @cached_property
     def _head(self) -> re.Pattern[str]:
         middle = self.middle_pattern or loose(self.middle)
-        return re.compile(rf"{loose(self.opening)}\s*+([^\s<>\[{{｜`]{{1,200}}+)\s*+(?:{middle})\s*+")
+        return re.compile(
+            rf"{loose(self.opening)}\s*+([^\s<>\[{{｜`]{{1,200}}+)\s*+(?:{middle})\s*+"
+        )
 
     @property
     def signature(self) -> str:

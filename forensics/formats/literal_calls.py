@@ -130,7 +130,9 @@ class BraceCalls(Syntax):
 
     @property
     def signature(self) -> str:
-        return rf"{loose(self.opening)}call:|declaration:[\w.-]+\{{description:{loose(self.delimiter)}"
+        return (
+            rf"{loose(self.opening)}call:|declaration:[\w.-]+\{{description:{loose(self.delimiter)}"
+        )
 
     def write_call(self, call: Call, index: int) -> str:
         arguments = write_value(call.arguments, Notation(self.delimiter))

@@ -66,7 +66,9 @@ def read(
     if isinstance(format.syntax, Channels):
         thinking, _ = channel_bodies(text)
         still_open = bool(thinking) and thinking[-1][1] == len(text)
-        return Reading(text, format, tuple(attempts), thinking=tuple(thinking), thinking_open=still_open)
+        return Reading(
+            text, format, tuple(attempts), thinking=tuple(thinking), thinking_open=still_open
+        )
     opener, closer = format.thinking
     explicit = text.lstrip().startswith(opener)
     begin = text.index(opener) + len(opener) if explicit else 0
@@ -79,18 +81,30 @@ def read(
         return Reading(text, format, meant, drafts, (), ((begin, len(text)),), True, bool(meant))
     after = end + len(closer)
     drafts = tuple(format.syntax.scan(text[:end], begin, schemas)) if attempts else ()
-    if not cut and not without_end_tokens(text[after:]) and (meant := _meant_in_thinking(text, drafts, end)):
+    if (
+        not cut
+        and not without_end_tokens(text[after:])
+        and (meant := _meant_in_thinking(text, drafts, end))
+    ):
         return Reading(text, format, meant, thinking=((begin, end),), calls_in_thinking=True)
     if any(attempt.start < after for attempt in attempts):
         attempts = format.syntax.scan(text, after, schemas)
-    return Reading(text, format, *_split_quoted(text, after, attempts, format, drafts), ((begin, end),))
+    return Reading(
+        text, format, *_split_quoted(text, after, attempts, format, drafts), ((begin, end),)
+    )
 
 
-def _end_of_thinking(text: str, closer: str, attempts: Sequence[Attempt], opened: bool) -> int | None:
+def _end_of_thinking(
+    text: str, closer: str, attempts: Sequence[Attempt], opened: bool
+) -> int | None:
     """The first closing tag that is not inside a call's value."""
     if closer not in text:
         return None
-    solid = [(a.start, a.end) for a in attempts if a.arguments is not None or (not opened and a.start == 0)]
+    solid = [
+        (a.start, a.end)
+        for a in attempts
+        if a.arguments is not None or (not opened and a.start == 0)
+    ]
     for start, end in gaps(solid, len(text)):
         if (found := text.find(closer, start, end)) >= 0:
             return found
@@ -109,7 +123,11 @@ def _meant_in_thinking(text: str, attempts: Sequence[Attempt], end: int) -> tupl
 
 
 def _split_quoted(
-    text: str, position: int, attempts: Sequence[Attempt], format: Format, drafts: tuple[Attempt, ...]
+    text: str,
+    position: int,
+    attempts: Sequence[Attempt],
+    format: Format,
+    drafts: tuple[Attempt, ...],
 ) -> tuple[tuple[Attempt, ...], tuple[Attempt, ...], tuple[Attempt, ...]]:
     """Calls, drafts and quoted calls. Backticks inside a call's values open nothing."""
     if format.fenced or not attempts or ("`" not in text and "~~~" not in text):
@@ -131,7 +149,12 @@ def _split_quoted(
 
 
 def best_reading(
-    text: str, formats: Iterable[Format], schemas: Schemas, *, opened: bool = False, cut: bool = False
+    text: str,
+    formats: Iterable[Format],
+    schemas: Schemas,
+    *,
+    opened: bool = False,
+    cut: bool = False,
 ) -> Reading:
     """The reading that makes most sense of the text. The earlier format wins a tie."""
     readings = []

@@ -147,7 +147,9 @@ class Syntax(ABC):
         if ends_within(text, position, self.call_markers[0]):
             return [cut_off(text, None, found.start())]
         end = text.find(closing, position)
-        if end == position or not (starts_line(text, found.start()) or "\n" in text[found.end() : position]):
+        if end == position or not (
+            starts_line(text, found.start()) or "\n" in text[found.end() : position]
+        ):
             return []
         end = len(text) if end < 0 else end + len(closing)
         message = f"{code(self.call_markers[0].strip())} should follow here"

@@ -10,7 +10,8 @@ from forensics.formats.syntax import MAX_OPENERS
 
 _BETWEEN = re.compile(r"(?:[\s,;]|```\w*|</?[\w|:-]{1,30}>)*+")
 _RESIDUE = re.compile(
-    r"(?:functions\.([\w.-]{1,200}):\d+|to=functions\.([\w.-]{1,200}?) ?(?:commentary|analysis)? ?(?:json)?"
+    r"(?:functions\.([\w.-]{1,200}):\d+|to=functions\.([\w.-]{1,200}?) ?(?:commentary|analysis)?"
+    r" ?(?:json)?"
     r"|call:([\w.-]{1,200})|function ?([\w.-]{1,200})\n```json\n|\A\s*+([\w.-]{1,200}+))(?=\{)"
 )
 _NAME_KEYS = ("name", "function", "tool", "tool_name", "function_name", "action")
@@ -67,12 +68,16 @@ def _as_call(item: Any, schemas: Any) -> tuple[str, Any] | None:
         if isinstance(name, str) and name in schemas:
             rest = {k: v for k, v in item.items() if k != key}
             arguments = next((item[k] for k in _ARGUMENT_KEYS if k in item), rest)
-            return name, decoded_or(arguments, arguments) if isinstance(arguments, str) else arguments
+            return name, (
+                decoded_or(arguments, arguments) if isinstance(arguments, str) else arguments
+            )
     return None
 
 
 def _properties(item: dict[str, Any], schemas: Any) -> set[str]:
     """A `description` beside the name marks a tool's definition, unless it is an argument."""
     names = [item[key] for key in _NAME_KEYS if isinstance(item.get(key), str)]
-    declared = (schemas[name].get("properties") for name in names if isinstance(schemas.get(name), dict))
+    declared = (
+        schemas[name].get("properties") for name in names if isinstance(schemas.get(name), dict)
+    )
     return {key for properties in declared if isinstance(properties, dict) for key in properties}

@@ -15,9 +15,25 @@ _RECORD = (
     "tool_results", "status",
 )  # fmt: skip
 _REQUEST = ("messages", "tools", "tool_choice", "temperature", "max_tokens", "stop", "stream")
-_MESSAGE = ("content", "reasoning", "tool_calls", "finish_reason", "prompt_tokens", "completion_tokens")
+_MESSAGE = (
+    "content",
+    "reasoning",
+    "tool_calls",
+    "finish_reason",
+    "prompt_tokens",
+    "completion_tokens",
+)
 TARGETS = (*_RECORD, *_REQUEST, *_MESSAGE, *DEPLOYMENT_FIELDS[1:])
-_TEXT = ("id", "conversation_id", "prompt", "raw_output", "content", "reasoning", "chat_template", "reference_template")
+_TEXT = (
+    "id",
+    "conversation_id",
+    "prompt",
+    "raw_output",
+    "content",
+    "reasoning",
+    "chat_template",
+    "reference_template",
+)
 
 
 def checked_mapping(columns: Mapping[str, str] | None) -> dict[str, str]:
@@ -25,7 +41,10 @@ def checked_mapping(columns: Mapping[str, str] | None) -> dict[str, str]:
         if target.partition(".")[0] not in TARGETS:
             near = difflib.get_close_matches(target, TARGETS, 1)
             hint = f"Did you mean {near[0]}?" if near else f"Use one of: {', '.join(TARGETS)}."
-            raise BadArgument(f"The mapping names {target!r}, which is no key of a record. Write KEY=YOUR_COLUMN. {hint}")
+            raise BadArgument(
+                f"The mapping names {target!r}, which is no key of a record. Write KEY=YOUR_COLUMN."
+                f" {hint}"
+            )
     return dict(columns or {})
 
 
@@ -34,7 +53,11 @@ def from_row(row: Mapping[str, Any]) -> Json:
     item: Json = {}
     for name, cell in row.items():
         if cell is not None and (cell != "" or name == "raw_output"):
-            _put(item, name, cell) if name.partition(".")[0] in _RECORD else item.setdefault(name, cell)
+            (
+                _put(item, name, cell)
+                if name.partition(".")[0] in _RECORD
+                else item.setdefault(name, cell)
+            )
     if item.get("raw_output") == "":
         del item["raw_output"]
     return item
@@ -43,7 +66,11 @@ def from_row(row: Mapping[str, Any]) -> Json:
 def mapped(item: Json, columns: Mapping[str, str]) -> Json:
     if not columns:
         return item
-    record = {key: value for key, value in item.items() if key not in columns.values() and (key in _RECORD or key not in TARGETS)}
+    record = {
+        key: value
+        for key, value in item.items()
+        if key not in columns.values() and (key in _RECORD or key not in TARGETS)
+    }
     parts: Json = {}
     for target, source in columns.items():
         if (value := _get(item, source)) in (None, ""):
@@ -51,13 +78,27 @@ def mapped(item: Json, columns: Mapping[str, str]) -> Json:
         if target in _MESSAGE:
             parts[target] = value
         else:
-            group = "request." if target in _REQUEST else "deployment." if target in DEPLOYMENT_FIELDS else ""
+            group = (
+                "request."
+                if target in _REQUEST
+                else "deployment."
+                if target in DEPLOYMENT_FIELDS
+                else ""
+            )
             _put(record, group + target, value)
     if parts:
-        calls = [(call.get("id"), as_object(call.get("function")) or call) for call in objects(parts.get("tool_calls"))]
+        calls = [
+            (call.get("id"), as_object(call.get("function")) or call)
+            for call in objects(parts.get("tool_calls"))
+        ]
         message = {key: parts[key] for key in ("content", "reasoning") if key in parts}
-        message["tool_calls"] = [tool_call(call_id, f.get("name"), f.get("arguments")) for call_id, f in calls]
-        tokens = (whole_number(parts.get("prompt_tokens")), whole_number(parts.get("completion_tokens")))
+        message["tool_calls"] = [
+            tool_call(call_id, f.get("name"), f.get("arguments")) for call_id, f in calls
+        ]
+        tokens = (
+            whole_number(parts.get("prompt_tokens")),
+            whole_number(parts.get("completion_tokens")),
+        )
         record["response"] = completion(message, parts.get("finish_reason"), tokens)
     return record
 
@@ -67,7 +108,11 @@ def _get(item: Any, source: str) -> Any:
         return item[source]
     for step in source.split("."):
         item = unpacked(item)
-        item = item[int(step)] if isinstance(item, list) and step.isdigit() and int(step) < len(item) else as_object(item).get(step)
+        item = (
+            item[int(step)]
+            if isinstance(item, list) and step.isdigit() and int(step) < len(item)
+            else as_object(item).get(step)
+        )
     return item
 
 

@@ -54,8 +54,14 @@ def _end_of_item(text: str, start: int) -> tuple[int | None, str | None]:
     except (ValueError, RecursionError) as error:
         problem = getattr(error, "msg", "nested too deep").removesuffix(" at")
         indent = text[text.rfind("\n", 0, start) + 1 : start].replace("[", "")
-        following = re.compile(rf"\n{re.escape(indent)}\{{").search(text, start + 1) if not indent.strip() else None
-        return following.start() if following else None, f"not JSON: {problem} in the object that starts here; mend or remove it"
+        following = (
+            re.compile(rf"\n{re.escape(indent)}\{{").search(text, start + 1)
+            if not indent.strip()
+            else None
+        )
+        return (
+            following.start() if following else None
+        ), f"not JSON: {problem} in the object that starts here; mend or remove it"
 
 
 def read_events(lines: Iterable[Line], reader: ItemReader) -> Iterator[Entry]:
@@ -64,7 +70,9 @@ def read_events(lines: Iterable[Line], reader: ItemReader) -> Iterator[Entry]:
     for number, line in lines:
         if gathered or line.strip():
             gathered.append((number, line))
-        if line.strip() == b"data: [DONE]" or re.search(rb'"done": ?true|"(?:message_stop|response.completed)"', line):
+        if line.strip() == b"data: [DONE]" or re.search(
+            rb'"done": ?true|"(?:message_stop|response.completed)"', line
+        ):
             yield _stream_entry(gathered, reader)
             gathered = []
     if gathered:

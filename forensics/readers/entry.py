@@ -42,8 +42,14 @@ def _leniently(data: bytes | str) -> Any:
         raise BadRecord(f"byte {error.start + 1} is not UTF-8; save the log as UTF-8") from None
     except json.JSONDecodeError as error:
         cut = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
-        hint = "the line breaks off, so it was cut or is still being written" if cut else "mend or remove it"
-        raise BadRecord(f"not JSON: {error.msg.removesuffix(' at')} at column {error.colno}; {hint}") from None
+        hint = (
+            "the line breaks off, so it was cut or is still being written"
+            if cut
+            else "mend or remove it"
+        )
+        raise BadRecord(
+            f"not JSON: {error.msg.removesuffix(' at')} at column {error.colno}; {hint}"
+        ) from None
     except ValueError:
         raise BadRecord("a number has more than 4,300 digits; write it as a string") from None
     except RecursionError:
@@ -87,11 +93,19 @@ def note(record: Json, key: str, *values: str) -> None:
 
 
 def tool_call(call_id: Any, name: Any, arguments: Any) -> Json:
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments or {}, ensure_ascii=False)
-    return {**present(id=call_id), "type": "function", "function": {"name": name, "arguments": text}}
+    text = (
+        arguments if isinstance(arguments, str) else json.dumps(arguments or {}, ensure_ascii=False)
+    )
+    return {
+        **present(id=call_id),
+        "type": "function",
+        "function": {"name": name, "arguments": text},
+    }
 
 
-def completion(message: Json, finish: Any, tokens: tuple[Any, Any] = (None, None), **more: Any) -> Json:
+def completion(
+    message: Json, finish: Any, tokens: tuple[Any, Any] = (None, None), **more: Any
+) -> Json:
     usage = present(prompt_tokens=tokens[0], completion_tokens=tokens[1])
     choice = {"message": {"role": "assistant", **message}, "finish_reason": finish}
     return {**present(**more), "choices": [choice], **present(usage=usage or None)}

@@ -38,7 +38,13 @@ def wide_encoding(head: bytes) -> str | None:
     if marked := next((name for mark, name in _MARKS if head.startswith(mark)), None):
         return marked
     if len(head) >= 4 and head[:4].count(0) == 2 and head[0:1] != head[1:2]:
-        return "utf-16-le" if head[1] == head[3] == 0 else "utf-16-be" if head[0] == head[2] == 0 else None
+        return (
+            "utf-16-le"
+            if head[1] == head[3] == 0
+            else "utf-16-be"
+            if head[0] == head[2] == 0
+            else None
+        )
     return None
 
 
@@ -50,7 +56,11 @@ def is_plain(path: Path) -> bool:
     """Whether byte positions in the file are positions in its lines, so that it can be split."""
     with path.open("rb") as file:
         head = file.read(4096)
-    return _decompressor(head) is None and wide_encoding(head) is None and not _ends_lines_with_cr(head)
+    return (
+        _decompressor(head) is None
+        and wide_encoding(head) is None
+        and not _ends_lines_with_cr(head)
+    )
 
 
 def _ends_lines_with_cr(head: bytes) -> bool:
@@ -72,7 +82,9 @@ class _Zstandard(io.RawIOBase):
         import zstandard
 
         self._error = zstandard.ZstdError
-        self._reader = zstandard.ZstdDecompressor(max_window_size=2**28).stream_reader(file, read_across_frames=True)
+        self._reader = zstandard.ZstdDecompressor(max_window_size=2**28).stream_reader(
+            file, read_across_frames=True
+        )
 
     def readable(self) -> bool:
         return True
@@ -99,13 +111,27 @@ def read_lines(path: Path, start: int = 0, end: int | None = None) -> Iterator[L
             for line, size in _split(stream, head):
                 number += 1
                 position += size
-                yield number, line.removeprefix(codecs.BOM_UTF8) if line.startswith(codecs.BOM_UTF8) else line
+                yield (
+                    number,
+                    (
+                        line.removeprefix(codecs.BOM_UTF8)
+                        if line.startswith(codecs.BOM_UTF8)
+                        else line
+                    ),
+                )
                 if end is not None and position >= end:
                     return
                 if position > allowed:
-                    raise Unreadable(number + 1, f"the file expands more than {MAX_RATIO} times; unpack it yourself if it is real")
+                    raise Unreadable(
+                        number + 1,
+                        f"the file expands more than {MAX_RATIO} times; unpack it yourself if it is"
+                        " real",
+                    )
         except (OSError, EOFError, zlib.error, UnicodeError) as error:
-            raise Unreadable(number + 1, f"the file is damaged or cut short from here on ({error}); copy it again") from None
+            raise Unreadable(
+                number + 1,
+                f"the file is damaged or cut short from here on ({error}); copy it again",
+            ) from None
 
 
 def _split(stream: Any, head: bytes) -> Iterator[tuple[bytes, int]]:

@@ -33,7 +33,10 @@ _READERS: dict[str, Callable[[Json], Iterator[Json]]] = {
     "native": pairs.read_pair,
     "body": pairs.read_body,
 }
-_UNKNOWN = "a record needs one of `request`, `response`, `error` or `raw_output`; name your own keys with --map"
+_UNKNOWN = (
+    "a record needs one of `request`, `response`, `error` or `raw_output`; name your own keys with"
+    " --map"
+)
 
 
 def kind_of(item: Any) -> str | None:
@@ -56,7 +59,9 @@ class ItemReader:
 
     @cached_property
     def _bfcl(self) -> tuple[str, dict[str, Json]]:
-        return bfcl.run_name(self.path) if self.path else "bfcl", bfcl.references(self.options.references)
+        return bfcl.run_name(self.path) if self.path else "bfcl", bfcl.references(
+            self.options.references
+        )
 
     def read_line(self, line: int, text: bytes) -> Iterator[Entry]:
         try:
@@ -77,18 +82,25 @@ class ItemReader:
             kind = kind_of(given) or ""
             if not kind:
                 raise BadRecord(_UNKNOWN)
-            records = list(bfcl.read_result(given, *self._bfcl) if kind == "bfcl" else _READERS[kind](given))
+            records = list(
+                bfcl.read_result(given, *self._bfcl) if kind == "bfcl" else _READERS[kind](given)
+            )
         except BadRecord as error:
             yield Entry(line, kind, {"item": item}, text, str(error))
         except (TypeError, AttributeError, LookupError, ValueError, RecursionError) as error:
-            reason = f"it looks like a {kind} record, but a field has an unexpected shape ({type(error).__name__}); compare it with docs/sources.md"
+            reason = (
+                f"it looks like a {kind} record, but a field has an unexpected shape"
+                f" ({type(error).__name__}); compare it with docs/sources.md"
+            )
             yield Entry(line, kind, None if text else {"item": repr(item)[:10_000]}, text, reason)
         else:
             for record in records:
                 if self.path and (stem := body_stem(self.path)):
                     note(record, "aliases", stem)
                 # BFCL's records depend on their folder, and a line of spans gives many.
-                yield Entry(line, kind, record, text if len(records) == 1 and kind != "bfcl" else None)
+                yield Entry(
+                    line, kind, record, text if len(records) == 1 and kind != "bfcl" else None
+                )
 
 
 def body_stem(path: Path) -> str | None:

@@ -7,7 +7,13 @@ from forensics.readers.entry import as_object
 
 # What each of `capture.lacks` is a weakness of. The joined record has it only if its part came
 # from a record that had it.
-_WEAKNESS_OF = {"reasoning": "response", "exact_response": "response", "names": "response", "id": "id", "error_message": "error"}
+_WEAKNESS_OF = {
+    "reasoning": "response",
+    "exact_response": "response",
+    "names": "response",
+    "id": "id",
+    "error_message": "error",
+}
 
 
 def in_conflict(one: Exchange, other: Exchange) -> bool:
@@ -25,12 +31,21 @@ def in_conflict(one: Exchange, other: Exchange) -> bool:
         or differ(one.deployment.server or None, other.deployment.server or None)
         or _other_model(one, other)
         or differ(*asked, "request")
-        or differ(one.request.max_tokens, other.request.max_tokens) and bool(one.request.messages and other.request.messages) and not own_ids
+        or differ(one.request.max_tokens, other.request.max_tokens)
+        and bool(one.request.messages and other.request.messages)
+        and not own_ids
         or differ(one.prompt, other.prompt, "prompt")
         or _other_text(one, other)
         or differ(one.expected, other.expected)
         or differ(one.error and one.error.status, other.error and other.error.status)
-        or any(a.error and not a.response and (b.response or b.raw_output) and not b.error and not own_ids for a, b in ((one, other), (other, one)))
+        or any(
+            a.error
+            and not a.response
+            and (b.response or b.raw_output)
+            and not b.error
+            and not own_ids
+            for a, b in ((one, other), (other, one))
+        )
         or (served and _other_response(one, other))
     )
 
@@ -55,7 +70,10 @@ def _other_response(one: Exchange, other: Exchange) -> bool:
     if weak & {"exact_response", "response"}:
         return False
     ours, theirs = one.response.calls, other.response.calls
-    equal = len(ours) == len(theirs) and all(a.name == b.name and same(a.arguments, b.arguments) for a, b in zip(ours, theirs, strict=True))
+    equal = len(ours) == len(theirs) and all(
+        a.name == b.name and same(a.arguments, b.arguments)
+        for a, b in zip(ours, theirs, strict=True)
+    )
     return not equal or one.response.content.strip() != other.response.content.strip()
 
 
@@ -73,19 +91,31 @@ def joined(records: list[Json]) -> Json:
     result: Json = {}
     capture: Json = {"cut": [], "lacks": []}
     for key in dict.fromkeys(key for record in records for key in record if key != "capture"):
-        holders = sorted((i for i, record in enumerate(records) if record.get(key) is not None), key=lambda i: weakness(i, key))
+        holders = sorted(
+            (i for i, record in enumerate(records) if record.get(key) is not None),
+            key=lambda i: weakness(i, key),
+        )
         if not holders:
             continue
         best = holders[0]
         result[key] = records[best][key]
         if key in ("request", "deployment"):
             # A server's record knows the real model and the effective sampling values.
-            order = sorted(holders, key=lambda i: "tool_parser" not in records[i][key]) if key == "deployment" else holders
+            order = (
+                sorted(holders, key=lambda i: "tool_parser" not in records[i][key])
+                if key == "deployment"
+                else holders
+            )
             result[key] = {k: v for i in reversed(order) for k, v in records[i][key].items()}
         capture["cut"] += [key] * (key in captures[best].get("cut", ()))
-        capture["lacks"] += [one for one in captures[best].get("lacks", ()) if _WEAKNESS_OF.get(one) == key]
+        capture["lacks"] += [
+            one for one in captures[best].get("lacks", ()) if _WEAKNESS_OF.get(one) == key
+        ]
     for lacked in ("tools", "sampling", "stream"):
-        capture["lacks"] += [lacked] * all(lacked in c.get("lacks", ()) or "request" not in r for c, r in zip(captures, records, strict=True))
+        capture["lacks"] += [lacked] * all(
+            lacked in c.get("lacks", ()) or "request" not in r
+            for c, r in zip(captures, records, strict=True)
+        )
     for given in captures:
         for key, value in given.items():
             if key in ("notes", "irregular", "aliases"):
@@ -93,7 +123,9 @@ def joined(records: list[Json]) -> Json:
             elif key not in ("cut", "lacks"):
                 capture.setdefault(key, value)
     if "response" in result:
-        capture["notes"] = [one for one in capture.get("notes", ()) if "what the client got is unknown" not in one]
+        capture["notes"] = [
+            one for one in capture.get("notes", ()) if "what the client got is unknown" not in one
+        ]
     if {"response", "error", "raw_output"} & result.keys():
         capture.pop("unanswered", None)
     return result | {"capture": {key: value for key, value in capture.items() if value}}

@@ -33,18 +33,37 @@ class ReadOptions:
 
 
 def read_options(
-    deployment: DeploymentGiven, tokenizer: str | Path | None, model_dir: str | Path | None, columns: dict[str, str]
+    deployment: DeploymentGiven,
+    tokenizer: str | Path | None,
+    model_dir: str | Path | None,
+    columns: dict[str, str],
 ) -> ReadOptions:
-    given, place, folder = (dict(deployment or {}), "deployment", Path()) if not isinstance(deployment, str | Path) else (
-        _read_file(Path(deployment).expanduser()), str(deployment), Path(deployment).expanduser().parent
+    given, place, folder = (
+        (dict(deployment or {}), "deployment", Path())
+        if not isinstance(deployment, str | Path)
+        else (
+            _read_file(Path(deployment).expanduser()),
+            str(deployment),
+            Path(deployment).expanduser().parent,
+        )
     )
     if isinstance(given.get("deployment"), dict):
         given |= given.pop("deployment")
     sections = given.pop("deployments", {})
-    if not isinstance(sections, dict) or not all(isinstance(one, dict) for one in sections.values()):
-        raise BadArgument(f"{place}: `deployments` must hold one table for each name, as in [deployments.prod].")
+    if not isinstance(sections, dict) or not all(
+        isinstance(one, dict) for one in sections.values()
+    ):
+        raise BadArgument(
+            f"{place}: `deployments` must hold one table for each name, as in [deployments.prod]."
+        )
     maker = _from_model(str(model_dir)) if model_dir else {}
-    found = find_tokenizer(str(tokenizer)) if tokenizer else model_file(str(model_dir), "tokenizer.json") if model_dir else None
+    found = (
+        find_tokenizer(str(tokenizer))
+        if tokenizer
+        else model_file(str(model_dir), "tokenizer.json")
+        if model_dir
+        else None
+    )
     return ReadOptions(
         _checked(given, place, folder),
         {name: _checked(one, f"{place} [{name}]", folder) for name, one in sections.items()},
@@ -61,7 +80,10 @@ def _read_file(path: Path) -> Json:
     except OSError as error:
         raise BadArgument(f"The deployment file {path} cannot be read: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
-        raise BadArgument(f'{path} is not valid TOML or JSON in UTF-8: {error}. Write lines such as engine = "vllm".') from None
+        raise BadArgument(
+            f"{path} is not valid TOML or JSON in UTF-8: {error}. Write lines such as engine ="
+            ' "vllm".'
+        ) from None
     return dict(value)
 
 
@@ -70,19 +92,32 @@ def _checked(given: Json, place: str, folder: Path) -> Json:
     for key, value in given.items():
         if key not in DEPLOYMENT_FIELDS:
             near = difflib.get_close_matches(key.lower(), DEPLOYMENT_FIELDS, 1)
-            hint = f"Did you mean `{near[0]}`?" if near else f"The keys are: {', '.join(DEPLOYMENT_FIELDS)}."
+            hint = (
+                f"Did you mean `{near[0]}`?"
+                if near
+                else f"The keys are: {', '.join(DEPLOYMENT_FIELDS)}."
+            )
             raise BadArgument(f"{place}: `{key}` is not a deployment field. {hint}")
         if key == "engine_version" and not isinstance(value, str | None):
-            raise BadArgument(f'{place}: write `engine_version` in quotes, as in "0.20.0"; as a number, 0.20 would be 0.2.')
+            raise BadArgument(
+                f'{place}: write `engine_version` in quotes, as in "0.20.0"; as a number, 0.20'
+                " would be 0.2."
+            )
         if key == "max_model_len" and value is not None and not whole_number(value):
-            raise BadArgument(f"{place}: `max_model_len` is {value!r}; write a number of tokens, such as 32768.")
+            raise BadArgument(
+                f"{place}: `max_model_len` is {value!r}; write a number of tokens, such as 32768."
+            )
         if key.endswith("template") and isinstance(value, str | Path) and value:
             inline = "{%" in str(value) or "{{" in str(value)
-            template = load_template(folder / value if not inline and (folder / value).exists() else value)
+            template = load_template(
+                folder / value if not inline and (folder / value).exists() else value
+            )
             value = template.text
             if template.special_tokens:
                 fields.setdefault("special_tokens", template.special_tokens)
-        fields[key] = value.strip() if isinstance(value, str) and not key.endswith("template") else value
+        fields[key] = (
+            value.strip() if isinstance(value, str) and not key.endswith("template") else value
+        )
     try:
         to_deployment(fields)
     except BadRecord as error:
@@ -92,7 +127,10 @@ def _checked(given: Json, place: str, folder: Path) -> Json:
 
 def _from_model(source: str) -> Json:
     if not Path(source).expanduser().is_dir() and not is_hub_name(source):
-        raise BadArgument(f"The model folder {source} does not exist. Give the folder that holds tokenizer_config.json.")
+        raise BadArgument(
+            f"The model folder {source} does not exist. Give the folder that holds"
+            " tokenizer_config.json."
+        )
     sampling = model_file(source, "generation_config.json")
     fields: Json = {"generation_config": read_json_file(sampling)} if sampling else {}
     try:
@@ -101,4 +139,7 @@ def _from_model(source: str) -> Json:
         if not fields and not model_file(source, "tokenizer.json"):
             raise
         return fields
-    return fields | {"reference_template": template.text, "special_tokens": template.special_tokens or None}
+    return fields | {
+        "reference_template": template.text,
+        "special_tokens": template.special_tokens or None,
+    }

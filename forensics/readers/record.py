@@ -41,7 +41,9 @@ def _objects(holder: Json, key: str, place: str = "") -> list[Json]:
     items: list[Any] = checked(holder, key, list, place) or []
     for index, item in enumerate(items):
         if not isinstance(item, dict):
-            raise BadRecord(f"`{place}{key}[{index}]` is of type {json_type(item)}; write it as an object")
+            raise BadRecord(
+                f"`{place}{key}[{index}]` is of type {json_type(item)}; write it as an object"
+            )
     return items
 
 
@@ -64,7 +66,9 @@ def to_exchange(record: Any) -> Exchange:
         raise BadRecord("a record needs one of `request`, `response`, `error` or `raw_output`")
     chunks = checked(record, "raw_chunks", list)
     if chunks and not all(isinstance(chunk, str) for chunk in chunks):
-        raise BadRecord("`raw_chunks` holds something other than strings; token ids go in `raw_token_ids`")
+        raise BadRecord(
+            "`raw_chunks` holds something other than strings; token ids go in `raw_token_ids`"
+        )
     raw = checked(record, "raw_output", str)
     response = checked(record, "response", dict) or {}
     choices = _choices(response)
@@ -93,12 +97,19 @@ def deployment_fields(record: Json) -> Json:
     """The record's `deployment`, with what its request and response give away."""
     given: Json = checked(record, "deployment", dict) or {}
     known = {key: given[key] for key in DEPLOYMENT_FIELDS if key in given}
-    request, response = (record.get(key) if isinstance(record.get(key), dict) else {} for key in ("request", "response"))
+    request, response = (
+        record.get(key) if isinstance(record.get(key), dict) else {}
+        for key in ("request", "response")
+    )
     assert request is not None and response is not None
-    if not known.get("model") and isinstance(model := request.get("model") or response.get("model"), str):
+    if not known.get("model") and isinstance(
+        model := request.get("model") or response.get("model"), str
+    ):
         known["model"] = model
     fingerprint = str(response.get("system_fingerprint"))
-    if known.get("engine", "vllm") == "vllm" and (found := re.match(r"vllm-(\d[\w.+]*)", fingerprint)):
+    if known.get("engine", "vllm") == "vllm" and (
+        found := re.match(r"vllm-(\d[\w.+]*)", fingerprint)
+    ):
         known = {"engine": "vllm", "engine_version": found[1], **known}
     return known
 
@@ -135,7 +146,9 @@ def to_request(body: Json) -> Request:
         named_tool=named,
         stream=bool(body.get("stream")) if "stream" in body or body.get("messages") else None,
         max_tokens=whole_number(body.get("max_completion_tokens") or body.get("max_tokens")),
-        stop=tuple(s for s in (stop if isinstance(stop, list) else [stop]) if s and isinstance(s, str)),
+        stop=tuple(
+            s for s in (stop if isinstance(stop, list) else [stop]) if s and isinstance(s, str)
+        ),
     )
 
 
@@ -146,7 +159,9 @@ def _choices(body: Json) -> list[Response]:
     choices = _objects(body, "choices", "response.")
     responses = []
     for choice in choices:
-        message = checked(choice, "message", dict, "response.choices[].") or {"content": choice.get("text")}
+        message = checked(choice, "message", dict, "response.choices[].") or {
+            "content": choice.get("text")
+        }
         _objects(message, "tool_calls", "response.choices[].message.")
         stop = choice.get("stop_reason", choice.get("matched_stop"))
         responses.append(
@@ -158,7 +173,11 @@ def _choices(body: Json) -> list[Response]:
                 stop_reason=stop if isinstance(stop, str | int) else None,
                 prompt_tokens=whole_number(usage.get("prompt_tokens")) or None,
                 # With several choices the count is their sum, which says nothing about one.
-                completion_tokens=whole_number(usage.get("completion_tokens")) or None if len(choices) == 1 else None,
+                completion_tokens=(
+                    whole_number(usage.get("completion_tokens")) or None
+                    if len(choices) == 1
+                    else None
+                ),
             )
         )
     return responses
@@ -184,7 +203,9 @@ def _expected(expected: Any) -> Json | None:
     if isinstance(expected, list):
         expected = {"calls": expected}
     if not isinstance(expected, dict) or not isinstance(expected.get("calls"), list):
-        raise BadRecord('`expected` must be {"calls": [...]}; use an empty list where no call is due')
+        raise BadRecord(
+            '`expected` must be {"calls": [...]}; use an empty list where no call is due'
+        )
     calls = []
     for index, call in enumerate(_objects(expected, "calls", "expected.")):
         names = call.get("name") if isinstance(call.get("name"), list) else [call.get("name")]
@@ -193,7 +214,10 @@ def _expected(expected: Any) -> Json | None:
         if isinstance(arguments := call.get("arguments"), str):
             call = {**call, "arguments": decoded_or(arguments, arguments)}
         checked(call, "arguments", dict, f"expected.calls[{index}].")
-        if not all(isinstance(key, str) for key in checked(call, "forbid", list, f"expected.calls[{index}].") or ()):
+        if not all(
+            isinstance(key, str)
+            for key in checked(call, "forbid", list, f"expected.calls[{index}].") or ()
+        ):
             raise BadRecord(f"`expected.calls[{index}].forbid` must list argument names")
         calls.append(call)
     return {**expected, "calls": calls}
@@ -202,7 +226,9 @@ def _expected(expected: Any) -> Json | None:
 def _tool_result(result: Json) -> ToolResult:
     error = _text(result.get("error")) or ""
     ok = result.get("ok")
-    return ToolResult(_text(result.get("tool_call_id")), not error if ok is None else bool(ok), error)
+    return ToolResult(
+        _text(result.get("tool_call_id")), not error if ok is None else bool(ok), error
+    )
 
 
 def _capture(given: Json | None) -> Capture:

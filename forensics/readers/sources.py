@@ -29,7 +29,19 @@ _SERVERS: dict[str, tuple[re.Pattern[bytes], type[ServerLog]]] = {
     "sglang": (sglang.SIGNS, sglang.SglangLog),
     "llama.cpp": (llama_cpp.SIGNS, llama_cpp.LlamaCppLog),
 }
-_NEVER_LOGS = (".duckdb", ".wal", ".ipynb", ".html", ".md", ".py", ".jinja", ".toml", ".gguf", ".safetensors", ".pkl")
+_NEVER_LOGS = (
+    ".duckdb",
+    ".wal",
+    ".ipynb",
+    ".html",
+    ".md",
+    ".py",
+    ".jinja",
+    ".toml",
+    ".gguf",
+    ".safetensors",
+    ".pkl",
+)
 _HEAD_LINES, _HEAD_BYTES = 5000, 2**21
 
 
@@ -53,11 +65,20 @@ def expand(paths: Sequence[str | Path]) -> list[tuple[Path, bool]]:
     found: dict[Path, tuple[Path, bool]] = {}
     for given in paths:
         path = Path(given).expanduser()
-        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        matches = (
+            [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
+        )  # noqa: PTH207
         if not matches:
-            raise BadArgument(f"{given} does not exist. Give a log file, a folder, a glob in quotes, or - for standard input.")
+            raise BadArgument(
+                f"{given} does not exist. Give a log file, a folder, a glob in quotes, or - for"
+                " standard input."
+            )
         for match in matches:
-            inside = (p for p in sorted(match.rglob("*")) if not any(part.startswith(".") for part in p.relative_to(match).parts))
+            inside = (
+                p
+                for p in sorted(match.rglob("*"))
+                if not any(part.startswith(".") for part in p.relative_to(match).parts)
+            )
             for file in filter(Path.is_file, inside) if match.is_dir() else [match]:
                 found.setdefault(file.resolve() if file.is_file() else file, (file, file == path))
     return list(found.values())
@@ -92,11 +113,20 @@ def _head(path: Path) -> list[Line]:
 def _layout(lines: list[Line], options: ReadOptions) -> str:
     if not lines:
         return "unknown"
-    alone = [line for _, line in lines[:200] if line.startswith(b"{") or len(lines) == 1 or line.lstrip().startswith(b'{"')]
-    is_array = lines[0][1].lstrip().startswith(b"[") and lines[0][1].lstrip()[1:].lstrip()[:1] in (b"", b"{")
+    alone = [
+        line
+        for _, line in lines[:200]
+        if line.startswith(b"{") or len(lines) == 1 or line.lstrip().startswith(b'{"')
+    ]
+    is_array = lines[0][1].lstrip().startswith(b"[") and lines[0][1].lstrip()[1:].lstrip()[:1] in (
+        b"",
+        b"{",
+    )
     for line in () if is_array else alone[:30]:
         with suppress(BadRecord):
-            if layout := _layout_of_item(next(iter(inner_items(parse_json(line))), None), options, "lines"):
+            if layout := _layout_of_item(
+                next(iter(inner_items(parse_json(line))), None), options, "lines"
+            ):
                 return layout
     text = b"".join(line for _, line in lines)
     for name, (signs, _) in _SERVERS.items():
@@ -106,12 +136,20 @@ def _layout(lines: list[Line], options: ReadOptions) -> str:
         return "events"
     if is_array or text.lstrip().startswith(b"{"):
         with suppress(Unreadable):
-            entries = itertools.islice(documents.read_document(lines, ItemReader(None, options)), 30)
-            if any(entry.reason is None for entry in entries) or (len(text) > _HEAD_BYTES // 2 and b'"messages"' in text):
+            entries = itertools.islice(
+                documents.read_document(lines, ItemReader(None, options)), 30
+            )
+            if any(entry.reason is None for entry in entries) or (
+                len(text) > _HEAD_BYTES // 2 and b'"messages"' in text
+            ):
                 return "document"
         # Records that are all cut short are still records, and each gets its own reason.
         telling = re.search(rb'"(?:request|response|raw_output)"\s*:', text[:20_000])
-        return ("document" if is_array or lines[0][1].strip() == b"{" else "lines") if telling else "unknown"
+        return (
+            ("document" if is_array or lines[0][1].strip() == b"{" else "lines")
+            if telling
+            else "unknown"
+        )
     return "csv" if tables.find_header(lines, options.columns) else "unknown"
 
 
@@ -124,7 +162,9 @@ def _layout_of_item(item: Any, options: ReadOptions, layout: str) -> str | None:
     return layout if body and kind_of(mapped(body, options.columns)) else None
 
 
-def read_source(source: Source, options: ReadOptions, start: int = 0, end: int | None = None) -> Iterator[Entry]:
+def read_source(
+    source: Source, options: ReadOptions, start: int = 0, end: int | None = None
+) -> Iterator[Entry]:
     reader = ItemReader(source.path, options)
     try:
         if source.layout == "parquet":
@@ -132,12 +172,23 @@ def read_source(source: Source, options: ReadOptions, start: int = 0, end: int |
             return
         lines: Iterable[Line] = read_lines(source.path, start, end)
         if source.layout in _SERVERS:
-            yield from _to_the_end(lines, lambda kept: read_server_log(_SERVERS[source.layout][1], unwrap(kept), source.path.stat().st_mtime))
+            yield from _to_the_end(
+                lines,
+                lambda kept: read_server_log(
+                    _SERVERS[source.layout][1], unwrap(kept), source.path.stat().st_mtime
+                ),
+            )
             return
         if source.wrapped:
             lines = ((number, text) for number, text, _, _ in unwrap(lines))
-        read = {"document": documents.read_document, "events": documents.read_events, "csv": tables.read_csv}
-        yield from _to_the_end(lines, lambda kept: read.get(source.layout, _read_lines)(kept, reader))
+        read = {
+            "document": documents.read_document,
+            "events": documents.read_events,
+            "csv": tables.read_csv,
+        }
+        yield from _to_the_end(
+            lines, lambda kept: read.get(source.layout, _read_lines)(kept, reader)
+        )
     except Unreadable as error:
         yield Entry(error.line, source.layout, text=b"", reason=str(error))
 
@@ -160,6 +211,13 @@ def _to_the_end(lines: Iterable[Line], read: Any) -> Iterator[Entry]:
 def _read_lines(lines: Iterable[Line], reader: ItemReader) -> Iterator[Entry]:
     for number, line in lines:
         if isinstance(line, TooLong):
-            yield Entry(number, "native", text=line, reason=f"the line is longer than {MAX_LINE_BYTES // 2**20} MiB; only its start is kept")
+            yield Entry(
+                number,
+                "native",
+                text=line,
+                reason=(
+                    f"the line is longer than {MAX_LINE_BYTES // 2**20} MiB; only its start is kept"
+                ),
+            )
         elif text := line.strip(b" \t\r\n\x00\x1a\x1e"):
             yield from reader.read_line(number, text)

@@ -17,7 +17,10 @@ def find_tokenizer(source: str) -> Path:
     path = Path(source).expanduser()
     found = path if path.is_file() else model_file(source, "tokenizer.json")
     if found is None:
-        raise BadArgument(f"No tokenizer at {source}. Give a tokenizer.json, a model folder or a Hugging Face name.")
+        raise BadArgument(
+            f"No tokenizer at {source}. Give a tokenizer.json, a model folder or a Hugging Face"
+            " name."
+        )
     load_tokenizer(str(found.resolve()))
     return found
 
@@ -29,25 +32,40 @@ def load_tokenizer(path: str) -> Any:
     try:
         return Tokenizer.from_file(path)
     except Exception as error:
-        raise BadArgument(f"{path} is not a tokenizer.json ({error}). Give the file of that name from the model.") from None
+        raise BadArgument(
+            f"{path} is not a tokenizer.json ({error}). Give the file of that name from the model."
+        ) from None
 
 
 def _ids(value: Any) -> list[int] | None:
-    valid = isinstance(value, list) and value and all(type(token) is int and 0 <= token < 2**31 for token in value)
+    valid = (
+        isinstance(value, list)
+        and value
+        and all(type(token) is int and 0 <= token < 2**31 for token in value)
+    )
     return value if valid else None
 
 
 def decode_tokens(record: Json, tokenizer_path: str) -> Json:
     """The record with text in place of ids, where it has ids and no text."""
     cut = as_object(record.get("capture")).get("cut") or ()
-    prompt_ids = _ids(record.get("prompt_token_ids")) if record.get("prompt") is None or "prompt" in cut else None
+    prompt_ids = (
+        _ids(record.get("prompt_token_ids"))
+        if record.get("prompt") is None or "prompt" in cut
+        else None
+    )
     ids = _ids(record.get("raw_token_ids")) if "raw_token_ids" not in cut else None
     if not (prompt_ids or ids):
         return record
     tokenizer, record = load_tokenizer(tokenizer_path), dict(record)
     capture = record["capture"] = dict(as_object(record.get("capture")))
     if any(tokenizer.id_to_token(token) is None for token in {*(prompt_ids or ()), *(ids or ())}):
-        note(record, "notes", "The tokenizer lacks some of the logged token ids, so it is not this model's and was not used.")
+        note(
+            record,
+            "notes",
+            "The tokenizer lacks some of the logged token ids, so it is not this model's and was"
+            " not used.",
+        )
         return record
     if prompt_ids:
         record["prompt"] = tokenizer.decode(prompt_ids, skip_special_tokens=False)
@@ -69,8 +87,15 @@ def _add_output(record: Json, capture: Json, ids: list[int], tokenizer: Any) -> 
         capture["with_special_tokens"] = full
     if record.get("raw_output") is not None and "raw_output" not in capture.get("cut", ()):
         return
-    delivered = "".join(text_of(message.get(key)) for key in ("reasoning", "reasoning_content", "content"))
-    skipped = not message.get("tool_calls") and bool(plain.strip()) and delivered.rstrip().endswith(plain.strip()[-80:]) and not delivered.rstrip().endswith(full.strip()[-80:])
+    delivered = "".join(
+        text_of(message.get(key)) for key in ("reasoning", "reasoning_content", "content")
+    )
+    skipped = (
+        not message.get("tool_calls")
+        and bool(plain.strip())
+        and delivered.rstrip().endswith(plain.strip()[-80:])
+        and not delivered.rstrip().endswith(full.strip()[-80:])
+    )
     text = plain if skipped else full
     stops = request.get("stop") if isinstance(request.get("stop"), list) else [request.get("stop")]
     for stop in (stop for stop in stops or () if isinstance(stop, str) and stop):

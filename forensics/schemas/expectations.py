@@ -62,7 +62,11 @@ def compare(calls: Sequence[Call], expected: Json, schemas: Schemas) -> Comparis
     def differences(i: int, j: int) -> list[Difference]:
         arguments = calls[i].arguments
         given = arguments if isinstance(arguments, dict) else {}
-        found = [Difference((key,), given[key], ABSENT) for key in due[j].get("forbid", ()) if key in given]
+        found = [
+            Difference((key,), given[key], ABSENT)
+            for key in due[j].get("forbid", ())
+            if key in given
+        ]
         if due[j].get("arguments") is None:
             return found
         root = (schemas or {}).get(calls[i].name)
@@ -99,7 +103,9 @@ def _differences(got: Any, due: Any, path: Path, root: Any, loose: bool) -> list
         return [
             difference
             for key in {**due, **got}
-            for difference in _differences(got.get(key, ABSENT), due.get(key, ABSENT), (*path, key), root, loose)
+            for difference in _differences(
+                got.get(key, ABSENT), due.get(key, ABSENT), (*path, key), root, loose
+            )
         ]
     if isinstance(got, list) and isinstance(due, list) and len(got) == len(due):
         return [

@@ -35,7 +35,9 @@ class Toolset:
         self.definitions = definitions
         self.tools: dict[str, Tool] = {}
         for index, definition in enumerate(definitions):
-            function = definition.get("function", definition) if isinstance(definition, dict) else None
+            function = (
+                definition.get("function", definition) if isinstance(definition, dict) else None
+            )
             if not isinstance(function, dict) or not isinstance(function.get("name"), str):
                 continue
             schema = function.get("parameters", function.get("input_schema"))

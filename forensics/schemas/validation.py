@@ -143,7 +143,8 @@ class Checker:
                 return
             place = dotted(("parameters", *error.absolute_path))
             self.problem = self.problem or (
-                f"{code(place)} is {code(as_json(error.instance))}, which JSON Schema does not allow"
+                f"{code(place)} is {code(as_json(error.instance))}, which JSON Schema does not"
+                " allow"
             )
 
     def violations(self, arguments: Any) -> tuple[Violation, ...]:
@@ -159,30 +160,40 @@ class Checker:
             raise Undecided("a `$ref` points outside the schema, or at nothing") from None
         except TimeoutError:
             raise Undecided("applying the schema takes too long") from None
-        except (RecursionError, ArithmeticError, regex.error, AttributeError, TypeError, ValueError):
+        except (
+            RecursionError,
+            ArithmeticError,
+            regex.error,
+            AttributeError,
+            TypeError,
+            ValueError,
+        ):
             raise Undecided("the schema refers to itself without end, or is malformed") from None
         return tuple(self._violation(_most_telling(error)) for error in errors)
 
     def _violation(self, error: Any) -> Violation:
         path, keyword = tuple(error.absolute_path), str(error.validator or "false")
         constraint = error.validator_value
+        # Below such a keyword, the path holds keys that the model chose.
+        free = {"additionalProperties", "patternProperties"} & set(error.absolute_schema_path)
+        place = (quote if free else code)(dotted(path)) if path else "the arguments"
         if keyword == "additionalProperties":
-            message = f"{quote(dotted(path))} is not a declared argument"
+            message = f"{place} is not a declared argument"
         elif keyword == "required":
-            message = f"the required {code(dotted(path))} is missing"
+            message = f"the required {place} is missing"
         else:
             rule = code(f'"{keyword}": {as_json(constraint)}')
-            free = {"additionalProperties", "patternProperties"} & set(error.absolute_schema_path)
-            place = (quote if free else code)(dotted(path)) if path else "the arguments"
             message = f"{place} is {quote_value(error.instance)}, which breaks {rule}"
         schema_path = tuple(error.absolute_schema_path)
-        return Violation(self.tool, path, keyword, schema_path, constraint, message)
+        return Violation(self.tool, path, keyword, schema_path, constraint, message, not free)
 
 
 def _most_telling(error: Any) -> Any:
     """Inside `anyOf`, the one branch whose type fits says more than the union does."""
     while error.context:
-        wrong_type = {e.schema_path[0] for e in error.context if e.validator == "type" and not e.path}
+        wrong_type = {
+            e.schema_path[0] for e in error.context if e.validator == "type" and not e.path
+        }
         fitting = [e for e in error.context if e.schema_path[0] not in wrong_type]
         if len({e.schema_path[0] for e in fitting}) != 1:
             break

@@ -62,12 +62,19 @@ def assemble(connection: Connection, rules: tuple[Rule, ...]) -> int:
     return merged
 
 
-def _join(connection: Connection, pairs: list[tuple[int, int]], remark: str | None, rules: tuple[Rule, ...]) -> int:
+def _join(
+    connection: Connection,
+    pairs: list[tuple[int, int]],
+    remark: str | None,
+    rules: tuple[Rule, ...],
+) -> int:
     groups = [group for group in _components(pairs) if len(group) <= MAX_GROUP]
     candidates, merged = set(pairs), 0
     for page in pages(range(len(groups))):
         records = fetch_records(connection, [key for index in page for key in groups[index]])
-        cliques = [clique for index in page for clique in _unambiguous(groups[index], candidates, records)]
+        cliques = [
+            clique for index in page for clique in _unambiguous(groups[index], candidates, records)
+        ]
         whole = {clique[0]: joined([records[key] for key in clique]) for clique in cliques}
         for record in whole.values() if remark else ():
             note(record, "notes", str(remark))
@@ -77,7 +84,9 @@ def _join(connection: Connection, pairs: list[tuple[int, int]], remark: str | No
         connection.execute("INSERT INTO fresh BY NAME SELECT new AS key FROM moves")
         for table in _KEPT_WITH_EXCHANGE:
             taken = "" if table == "origins" else f"AND new NOT IN (SELECT exchange FROM {table})"
-            connection.execute(f"UPDATE {table} SET exchange = new FROM moves WHERE exchange = old {taken}")
+            connection.execute(
+                f"UPDATE {table} SET exchange = new FROM moves WHERE exchange = old {taken}"
+            )
         merged += len(moves)
     return merged
 
@@ -99,13 +108,25 @@ def _components(pairs: list[tuple[int, int]]) -> Iterator[list[int]]:
             yield sorted(group)
 
 
-def _unambiguous(group: list[int], candidates: set[tuple[int, int]], records: dict[int, Json]) -> Iterator[list[int]]:
+def _unambiguous(
+    group: list[int], candidates: set[tuple[int, int]], records: dict[int, Json]
+) -> Iterator[list[int]]:
     """A record that would fit two others which do not fit each other is joined to neither."""
     exchanges = {key: to_exchange(records[key]) for key in group}
-    agree = {pair for pair in combinations(group, 2) if not in_conflict(exchanges[pair[0]], exchanges[pair[1]])}
+    agree = {
+        pair
+        for pair in combinations(group, 2)
+        if not in_conflict(exchanges[pair[0]], exchanges[pair[1]])
+    }
     fitting = agree & candidates
-    partners = {key: [other for other in group if tuple(sorted((key, other))) in fitting] for key in group}
-    clear = {key for key, others in partners.items() if all(pair in agree for pair in combinations(others, 2))}
+    partners = {
+        key: [other for other in group if tuple(sorted((key, other))) in fitting] for key in group
+    }
+    clear = {
+        key
+        for key, others in partners.items()
+        if all(pair in agree for pair in combinations(others, 2))
+    }
     for clique in _components([pair for pair in fitting if clear.issuperset(pair)]):
         if all(pair in agree for pair in combinations(clique, 2)):
             yield clique
@@ -124,5 +145,9 @@ def _add_tool_results(connection: Connection, rules: tuple[Rule, ...]) -> None:
         records = fetch_records(connection, page)
         for key, record in records.items():
             record["tool_results"] = parse_json(results[key])
-            note(record, "notes", "The tool's error was read from the next turn's history (inferred).")
+            note(
+                record,
+                "notes",
+                "The tool's error was read from the next turn's history (inferred).",
+            )
         rewrite(connection, records, rules)

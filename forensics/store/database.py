@@ -24,7 +24,10 @@ LOCK_SECONDS = 120.0
 Connection = duckdb.DuckDBPyConnection
 SCHEMA = Path(__file__).with_name("schema.sql")
 
-_CONFIG: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
+_CONFIG: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "python_enable_replacements": False,
+}
 _locks: dict[Path, threading.RLock] = {}
 
 
@@ -53,9 +56,14 @@ class Database:
             path = Path(folder, "case.duckdb")
         self.path = Path(path).expanduser().resolve()
         self._lock = _locks.setdefault(self.path, threading.RLock())
-        if not self.path.exists() or (self.path.is_file() and not self.path.stat().st_size and create):
+        if not self.path.exists() or (
+            self.path.is_file() and not self.path.stat().st_size and create
+        ):
             if not create:
-                raise BadCaseFile(f"There is no case file {path}. Make one with: forensics analyze LOGS --db {path}")
+                raise BadCaseFile(
+                    f"There is no case file {path}. Make one with: forensics analyze LOGS --db"
+                    f" {path}"
+                )
             self._create()
         self._migrate()
 
@@ -72,8 +80,15 @@ class Database:
                 connection.execute("BEGIN")
                 yield connection
                 connection.execute("COMMIT")
-            except (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException) as error:
-                raise BadCaseFile(f"Could not write to {self.path}: {error}. The case is as it was; free some space and run it again.") from None
+            except (
+                duckdb.IOException,
+                duckdb.FatalException,
+                duckdb.TransactionException,
+            ) as error:
+                raise BadCaseFile(
+                    f"Could not write to {self.path}: {error}. The case is as it was; free some"
+                    " space and run it again."
+                ) from None
 
     def query(self, query: str, parameters: Any = None) -> list[Json]:
         with self.reading() as connection:
@@ -85,18 +100,26 @@ class Database:
         while True:
             connection = duckdb.connect(":memory:", config=_CONFIG)
             try:
-                spill = Path(tempfile.gettempdir(), f"forensics-spill-{os.getpid()}-{id(connection)}")
+                spill = Path(
+                    tempfile.gettempdir(), f"forensics-spill-{os.getpid()}-{id(connection)}"
+                )
                 connection.execute(
                     f"ATTACH {literal(path)} AS forensics (TYPE duckdb, {options}); USE forensics; "
                     f"SET enable_progress_bar = false; SET temp_directory = {literal(spill)}"
                 )
             except duckdb.Error as error:
                 connection.close()
-                busy = any(sign in str(error).lower() for sign in ("lock", "being used by another", "already open", "handle conflict"))
+                busy = any(
+                    sign in str(error).lower()
+                    for sign in ("lock", "being used by another", "already open", "handle conflict")
+                )
                 if not busy or "block" in str(error).lower():
                     raise BadCaseFile(f"{path} cannot be opened as a case file: {error}") from None
                 if time.monotonic() > deadline:
-                    raise BadCaseFile(f"{path} is held by another program. Close it there, then try again. ({error})") from None
+                    raise BadCaseFile(
+                        f"{path} is held by another program. Close it there, then try again."
+                        f" ({error})"
+                    ) from None
                 time.sleep(pause)
                 pause = min(pause * 1.5, 0.5)
             else:
@@ -110,30 +133,42 @@ class Database:
                 fresh = Path(folder, "case.duckdb")
                 with self._connect(fresh, "STORAGE_VERSION 'v1.4.0'") as connection:
                     connection.execute(f"BEGIN; {SCHEMA.read_text('utf-8')}")
-                    connection.execute(f"INSERT INTO meta VALUES ('format_version', '{FORMAT_VERSION}'); COMMIT")
+                    connection.execute(
+                        f"INSERT INTO meta VALUES ('format_version', '{FORMAT_VERSION}'); COMMIT"
+                    )
                 fresh.chmod(0o600)
                 with suppress(OSError):
                     os.link(fresh, self.path)
                 if not self.path.exists() or not self.path.stat().st_size:  # no hard links here
                     fresh.replace(self.path)
         except (OSError, duckdb.Error) as error:
-            raise BadCaseFile(f"Could not create {self.path}: {error}. Choose a place with room that you can write to.") from None
+            raise BadCaseFile(
+                f"Could not create {self.path}: {error}. Choose a place with room that you can"
+                " write to."
+            ) from None
 
     def _migrate(self) -> None:
         try:
             with self.reading() as connection:
-                version = int(scalar(connection, "SELECT value FROM meta WHERE key = 'format_version'"))
+                version = int(
+                    scalar(connection, "SELECT value FROM meta WHERE key = 'format_version'")
+                )
         except (duckdb.Error, TypeError, ValueError):
-            raise BadCaseFile(f"{self.path} is a DuckDB file but not a case. Give another name for --db.") from None
+            raise BadCaseFile(
+                f"{self.path} is a DuckDB file but not a case. Give another name for --db."
+            ) from None
         if version > FORMAT_VERSION:
             raise BadCaseFile(
-                f"{self.path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
-                "Upgrade toolcall-forensics to open it; the file was not changed."
+                f"{self.path} has format version {version}, and this release reads up to"
+                f" {FORMAT_VERSION}. Upgrade toolcall-forensics to open it; the file was not"
+                " changed."
             )
         for step in range(version, FORMAT_VERSION):
             with self.writing() as connection:
                 MIGRATIONS[step](connection)
-                connection.execute("UPDATE meta SET value = ? WHERE key = 'format_version'", [str(step + 1)])
+                connection.execute(
+                    "UPDATE meta SET value = ? WHERE key = 'format_version'", [str(step + 1)]
+                )
 
 
 def _remove(folder: str, owner: int) -> None:

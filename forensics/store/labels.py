@@ -3,10 +3,10 @@
 import hashlib
 
 from forensics.domain.exchange import Deployment, Json
+from forensics.readers.entry import as_object
 from forensics.readers.record import DEPLOYMENT_FIELDS, to_deployment
 from forensics.store.database import Connection
 from forensics.store.rows import as_text
-from forensics.readers.entry import as_object
 
 
 def template_id(template: str | None) -> str | None:
@@ -15,8 +15,15 @@ def template_id(template: str | None) -> str | None:
 
 def add_deployments(connection: Connection, deployments: dict[int, Json]) -> None:
     """Give each new deployment that an exchange uses its row, and drop those that none uses."""
-    used = [key for (key,) in connection.execute("SELECT deployment_key FROM exchanges GROUP BY ALL ORDER BY min(exchange)").fetchall()]
-    connection.execute("DELETE FROM deployments WHERE deployment_key NOT IN (SELECT deployment_key FROM exchanges)")
+    used = [
+        key
+        for (key,) in connection.execute(
+            "SELECT deployment_key FROM exchanges GROUP BY ALL ORDER BY min(exchange)"
+        ).fetchall()
+    ]
+    connection.execute(
+        "DELETE FROM deployments WHERE deployment_key NOT IN (SELECT deployment_key FROM exchanges)"
+    )
     stored = connection.execute("SELECT deployment_key, label, fields FROM deployments").fetchall()
     taken = {label: to_deployment(as_object(fields)) for _, label, fields in stored}
     known = {key for key, _, _ in stored}
@@ -38,7 +45,11 @@ def _free_label(deployment: Deployment, taken: dict[str, Deployment]) -> str:
     base = deployment.label
     if base not in taken:
         return base
-    differing = [name for name in DEPLOYMENT_FIELDS if getattr(deployment, name) != getattr(taken[base], name)]
+    differing = [
+        name
+        for name in DEPLOYMENT_FIELDS
+        if getattr(deployment, name) != getattr(taken[base], name)
+    ]
     detail = _described(differing[0], getattr(deployment, differing[0])) if differing else "2"
     label, number = f"{base} ({detail})", 1
     while label in taken:

@@ -65,18 +65,29 @@ def load_into(
     progress: Progress | None = None,
 ) -> LoadReport:
     """`given` are entries that were read already, such as a DataFrame's, with a name for them."""
-    told = hashlib.sha256(repr((options.deployment, options.named, options.maker, options.tokenizer)).encode()).hexdigest()[:16]
+    told = hashlib.sha256(
+        repr((options.deployment, options.named, options.maker, options.tokenizer)).encode()
+    ).hexdigest()[:16]
     earlier = {row["file"]: row for row in database.query("SELECT * FROM sources")}
     plans = [_plan(source, earlier.get(source.name), options, rules, told) for source in sources]
     total, done = sum(plan.size - plan.start for plan in plans if plan.shards), 0
     with Spool() as spool, ExitStack() as stack:
         shards = [(plan, shard) for plan in plans for shard in plan.shards]
         workers = min(jobs or os.cpu_count() or 1, len(shards))
-        if executor is None and workers > 1 and (jobs or total >= POOL_FROM_BYTES) and _can_travel(rules):
+        if (
+            executor is None
+            and workers > 1
+            and (jobs or total >= POOL_FROM_BYTES)
+            and _can_travel(rules)
+        ):
             executor = stack.enter_context(process_pool(workers))
-        for (plan, shard), result in zip(shards, _in_order(executor, [shard for _, shard in shards], workers), strict=True):
+        for (plan, shard), result in zip(
+            shards, _in_order(executor, [shard for _, shard in shards], workers), strict=True
+        ):
             for batch in result.batches:
-                spool.add(batch, plan.source.name, plan.lines_before + plan.lines, plan.lines_before)
+                spool.add(
+                    batch, plan.source.name, plan.lines_before + plan.lines, plan.lines_before
+                )
             plan.lines += result.lines
             done += (shard.end or plan.size) - shard.start
             if progress:
@@ -85,19 +96,28 @@ def load_into(
             for batch in to_batches(entries, options, rules):
                 spool.add(batch, name)
         with database.writing() as connection:
-            return _store(connection, spool, plans, [name for name, _ in given], options, rules, told)
+            return _store(
+                connection, spool, plans, [name for name, _ in given], options, rules, told
+            )
 
 
 def _can_travel(rules: tuple[Rule, ...]) -> bool:
     """A function from a notebook or a lambda cannot be imported by a worker, so it runs here."""
+
     def importable(rule: Any) -> bool:
         module = sys.modules.get(getattr(rule, "__module__", ""))
-        return module is not None and module.__name__ != "__main__" and getattr(module, getattr(rule, "__qualname__", ""), None) is rule
+        return (
+            module is not None
+            and module.__name__ != "__main__"
+            and getattr(module, getattr(rule, "__qualname__", ""), None) is rule
+        )
 
     return all(map(importable, rules))
 
 
-def _in_order(executor: Executor | None, shards: list[Shard], workers: int) -> Iterator[ShardResult]:
+def _in_order(
+    executor: Executor | None, shards: list[Shard], workers: int
+) -> Iterator[ShardResult]:
     """Only a few results are ever waiting, so memory does not grow with the log."""
     if executor is None:
         yield from map(run_shard, shards)
@@ -136,23 +156,40 @@ def _whole_lines(path: Path, size: int) -> int:
     return 0
 
 
-def _plan(source: Source, earlier: Json | None, options: ReadOptions, rules: tuple[Rule, ...], told: str) -> _Plan:
+def _plan(
+    source: Source, earlier: Json | None, options: ReadOptions, rules: tuple[Rule, ...], told: str
+) -> _Plan:
     plan = _Plan(source, source.path.stat().st_size)
-    if earlier and earlier["bytes_read"] <= plan.size and earlier["fingerprint"] == _fingerprint(source.path, earlier["bytes_read"]):
+    if (
+        earlier
+        and earlier["bytes_read"] <= plan.size
+        and earlier["fingerprint"] == _fingerprint(source.path, earlier["bytes_read"])
+    ):
         plan.is_known = True
         plan.had_other_options = options.adds_anything and earlier["options"] != told
-        if (source.splittable or earlier["bytes_read"] == plan.size) and not (options.columns or options.references):
+        if (source.splittable or earlier["bytes_read"] == plan.size) and not (
+            options.columns or options.references
+        ):
             plan.start, plan.lines_before = earlier["bytes_read"], earlier["lines_read"]
     whole = Shard(source, options, rules)
     if source.splittable:
-        plan.shards = [replace(whole, start=start, end=end) for start, end in split(source, plan.start, plan.size)]
+        plan.shards = [
+            replace(whole, start=start, end=end)
+            for start, end in split(source, plan.start, plan.size)
+        ]
     elif plan.start < plan.size:
         plan.shards = [whole]
     return plan
 
 
 def _store(
-    connection: Connection, spool: Spool, plans: list[_Plan], names: list[str], options: ReadOptions, rules: tuple[Rule, ...], told: str
+    connection: Connection,
+    spool: Spool,
+    plans: list[_Plan],
+    names: list[str],
+    options: ReadOptions,
+    rules: tuple[Rule, ...],
+    told: str,
 ) -> LoadReport:
     report = LoadReport(read=spool.records, known_files=sum(plan.is_known for plan in plans))
     connection.execute("SET memory_limit = '600MB'")
@@ -160,23 +197,50 @@ def _store(
         source = plan.source
         length = _whole_lines(source.path, plan.size) if source.splittable else plan.size
         if plan.is_known and plan.shards:
-            connection.execute("DELETE FROM rejected_lines WHERE file = ? AND line > ?", [source.name, plan.lines_before])
+            connection.execute(
+                "DELETE FROM rejected_lines WHERE file = ? AND line > ?",
+                [source.name, plan.lines_before],
+            )
         connection.execute("DELETE FROM sources WHERE file = ?", [source.name])
         connection.execute(
             "INSERT INTO sources VALUES (?, ?, ?, ?, ?, ?, now() AT TIME ZONE 'UTC')",
-            [source.name, source.layout, length, plan.lines_before + plan.lines, _fingerprint(source.path, length), told],
+            [
+                source.name,
+                source.layout,
+                length,
+                plan.lines_before + plan.lines,
+                _fingerprint(source.path, length),
+                told,
+            ],
         )
     report.added = spool.insert_new(connection)
     if report.added:
         report.joined = assemble(connection, rules)
+        connection.execute("DELETE FROM meta WHERE key = 'matrix'")
     # What the user tells a second load also applies to the exchanges that the first one stored.
-    again = [plan.source.name for plan in plans if plan.had_other_options or (rules and plan.is_known)]
-    keys = connection.execute("SELECT DISTINCT exchange FROM origins WHERE list_contains(?, file) ORDER BY 1", [again]).fetchall() if again else []
+    again = [
+        plan.source.name for plan in plans if plan.had_other_options or (rules and plan.is_known)
+    ]
+    keys = (
+        connection.execute(
+            "SELECT DISTINCT exchange FROM origins WHERE list_contains(?, file) ORDER BY 1", [again]
+        ).fetchall()
+        if again
+        else []
+    )
     for page in pages(key for (key,) in keys):
-        rewrite(connection, {key: completed(record, options) for key, record in fetch_records(connection, page).items()}, rules)
+        rewrite(
+            connection,
+            {
+                key: completed(record, options)
+                for key, record in fetch_records(connection, page).items()
+            },
+            rules,
+        )
     rejected = rows(
         connection,
-        "SELECT file, line, reason, count(*) OVER () AS total FROM rejected_lines WHERE list_contains(from_json(?, '[\"VARCHAR\"]'), file) ORDER BY file, line LIMIT 3",
+        "SELECT file, line, reason, count(*) OVER () AS total FROM rejected_lines WHERE"
+        " list_contains(from_json(?, '[\"VARCHAR\"]'), file) ORDER BY file, line LIMIT 3",
         [as_text([*names, *(plan.source.name for plan in plans)])],
     )
     report.rejected, report.first_rejected = rejected[0]["total"] if rejected else 0, rejected

@@ -28,12 +28,18 @@ def fetch_records(connection: Connection, keys: Sequence[int]) -> dict[int, Json
 
     def shared(table: str, key: str, column: str, wanted: Iterable[int | None]) -> dict[int, Json]:
         stage(connection, "wanted", [{key: one} for one in set(wanted)], f"{key} BIGINT")
-        pairs = connection.execute(f"SELECT {key}, {column} FROM {table} WHERE {key} IN (FROM wanted)").fetchall()
+        pairs = connection.execute(
+            f"SELECT {key}, {column} FROM {table} WHERE {key} IN (FROM wanted)"
+        ).fetchall()
         return {one: parse_json(body) for one, body in pairs}
 
-    messages = shared("messages", "message_key", "body", (key for row in found for key in row["message_keys"]))
+    messages = shared(
+        "messages", "message_key", "body", (key for row in found for key in row["message_keys"])
+    )
     tools = shared("tool_lists", "tools_key", "body", (row["tools_key"] for row in found))
-    deployments = shared("deployments", "deployment_key", "fields", (row["deployment_key"] for row in found))
+    deployments = shared(
+        "deployments", "deployment_key", "fields", (row["deployment_key"] for row in found)
+    )
     records = {}
     for row in found:
         record = as_object(row["rest"])
@@ -42,7 +48,9 @@ def fetch_records(connection: Connection, keys: Sequence[int]) -> dict[int, Json
             record["request"]["messages"] = [messages[key] for key in row["message_keys"]]
         if row["tools_key"] is not None:
             record["request"]["tools"] = tools[row["tools_key"]]
-        records[row["exchange"]] = record | {key: row[key] for key in ("prompt", "raw_output") if row[key] is not None}
+        records[row["exchange"]] = record | {
+            key: row[key] for key in ("prompt", "raw_output") if row[key] is not None
+        }
     return {key: records[key] for key in keys if key in records}
 
 
@@ -60,7 +68,12 @@ def each_record(database: Database, keys: Iterable[int]) -> Iterator[tuple[int, 
         yield from records.items()
 
 
-def rewrite(connection: Connection, records: dict[int, Json], rules: tuple[Rule, ...] = (), gone: Sequence[int] = ()) -> None:
+def rewrite(
+    connection: Connection,
+    records: dict[int, Json],
+    rules: tuple[Rule, ...] = (),
+    gone: Sequence[int] = (),
+) -> None:
     """Judge these records again and store them under their keys. Analysts' notes stay."""
     if not records:
         return

@@ -141,16 +141,28 @@ CREATE TABLE reviews (exchange BIGINT, outcome VARCHAR, due VARCHAR, written_at 
 -- Tools that an analyst marked as changing state.
 CREATE TABLE state_changing_tools (tool VARCHAR);
 
--- One row for each exchange under each parser and template of the last matrix.
-CREATE TABLE matrix_cells (
+-- The last matrix: one row for each exchange under each parser, with reasoning parsed and not.
+CREATE TABLE matrix_parses (
     exchange BIGINT,
     parser VARCHAR,
-    reasoning_parser VARCHAR,
-    template VARCHAR,
+    reasoning BOOLEAN,
     was_valid BOOLEAN,     -- as logged
-    valid BOOLEAN,         -- re-parsed; NULL if that could not be done
-    fault_removed VARCHAR, -- a template mechanism that this template's prompt is free of
-    flaws_added VARCHAR[]  -- flaws that only this template's prompt has
+    valid BOOLEAN          -- re-parsed; NULL if the text is not in the log
+);
+
+-- The last matrix: one row for each exchange under each template.
+CREATE TABLE matrix_renders (
+    exchange BIGINT,
+    template VARCHAR,
+    fault_removed VARCHAR  -- the template mechanism that this template's prompt is free of
+);
+
+-- One row for each exchange that was held against a grammar.
+CREATE TABLE grammar_checks (
+    exchange BIGINT,
+    blocked_at VARCHAR,    -- function, parameter, never or no_grammar
+    position BIGINT,       -- the character of the raw output that was refused
+    backend VARCHAR
 );
 
 -- One row for each run of an exchange through an engine's own code.
@@ -217,3 +229,8 @@ FROM exchanges later
 JOIN (SELECT reply_key, max(exchange) AS exchange FROM exchanges WHERE reply_key IS NOT NULL GROUP BY ALL HAVING count(*) = 1) earlier
     ON later.follows_key = earlier.reply_key
 GROUP BY ALL;
+
+-- One row for each exchange in each cell of the last matrix.
+CREATE VIEW matrix_cells AS
+SELECT exchange, id, deployment, parser, reasoning, template, was_valid, valid, fault_removed
+FROM matrix_parses JOIN matrix_renders USING (exchange) JOIN verdicts USING (exchange);

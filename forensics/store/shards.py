@@ -68,7 +68,9 @@ def run_shard(shard: Shard) -> ShardResult:
     return result
 
 
-def to_batches(entries: Iterable[Entry], options: ReadOptions, rules: tuple[Rule, ...]) -> Iterator[Batch]:
+def to_batches(
+    entries: Iterable[Entry], options: ReadOptions, rules: tuple[Rule, ...]
+) -> Iterator[Batch]:
     rows, number = Rows(rules), 0
     for entry in entries:
         reason = entry.reason
@@ -80,7 +82,15 @@ def to_batches(entries: Iterable[Entry], options: ReadOptions, rules: tuple[Rule
                 reason = str(error)
         text = entry.text if entry.text is not None else encode(entry.record)
         if reason is None:
-            rows.write("origins", {"exchange": number, "line": entry.line, "kind": entry.kind, "digest": digest(text)})
+            rows.write(
+                "origins",
+                {
+                    "exchange": number,
+                    "line": entry.line,
+                    "kind": entry.kind,
+                    "digest": digest(text),
+                },
+            )
             number += 1
         else:
             kept = mask(text[:MAX_REJECTED_TEXT].decode(errors="backslashreplace"))
@@ -93,4 +103,9 @@ def to_batches(entries: Iterable[Entry], options: ReadOptions, rules: tuple[Rule
 
 def packed(rows: Rows, records: int) -> Batch:
     compress = zstandard.ZstdCompressor(level=-1).compress
-    return Batch({table: compress(data) for table, data in rows.tables.items()}, rows.deployments, records, rows.largest)
+    return Batch(
+        {table: compress(data) for table, data in rows.tables.items()},
+        rows.deployments,
+        records,
+        rows.largest,
+    )

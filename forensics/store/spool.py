@@ -28,9 +28,18 @@ class Spool:
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
         self._folder.cleanup()
 
-    def add(self, batch: Batch, file: str = "", lines_before: int = 0, resumed_after: int = 0) -> None:
+    def add(
+        self, batch: Batch, file: str = "", lines_before: int = 0, resumed_after: int = 0
+    ) -> None:
         number = len(self._batches)
-        self._batches.append({"batch": number, "file": file, "lines_before": lines_before, "resumed_after": resumed_after})
+        self._batches.append(
+            {
+                "batch": number,
+                "file": file,
+                "lines_before": lines_before,
+                "resumed_after": resumed_after,
+            }
+        )
         self._deployments |= batch.deployments
         self.records += batch.records
         self._largest_row = max(self._largest_row, batch.largest_row + 1)
@@ -40,35 +49,43 @@ class Spool:
                 path.write_bytes(data)
             except OSError as error:
                 raise BadCaseFile(
-                    f"Could not write to {self._folder.name}: {error.strerror}. The case is as it was; "
-                    "free some space or set TMPDIR, and run it again."
+                    f"Could not write to {self._folder.name}: {error.strerror}. The case is as it"
+                    " was; free some space or set TMPDIR, and run it again."
                 ) from None
             self._files.setdefault(table, []).append(str(path))
 
     def _scan(self, connection: Connection, table: str) -> str:
         """A table expression for the spooled rows, with their batch."""
-        types = {row["column_name"]: row["column_type"] for row in rows(connection, f"DESCRIBE {table}")}
+        types = {
+            row["column_name"]: row["column_type"] for row in rows(connection, f"DESCRIBE {table}")
+        }
         for absent in ("file", "occurrence"):
             types.pop(absent, None)
         columns = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in types.items())
         files = ", ".join(map(literal, self._files[table]))
         return (
-            "(SELECT * EXCLUDE (filename), regexp_extract(filename, '(\\d+)\\.json\\.zst$', 1)::INTEGER AS batch "
-            f"FROM read_json([{files}], columns = {{{columns}}}, format = 'newline_delimited', filename = true, "
-            f"hive_partitioning = false, maximum_object_size = {self._largest_row}))"
+            "(SELECT * EXCLUDE (filename), regexp_extract(filename, '(\\d+)\\.json\\.zst$',"
+            f" 1)::INTEGER AS batch FROM read_json([{files}], columns = {{{columns}}}, format ="
+            " 'newline_delimited', filename = true, hive_partitioning = false, maximum_object_size"
+            f" = {self._largest_row}))"
         )
 
     def insert_new(self, connection: Connection) -> int:
         """Store what the case does not have yet. Leaves the new keys in `temp.fresh`."""
-        stage(connection, "batches", self._batches, "batch INTEGER, file VARCHAR, lines_before BIGINT, resumed_after BIGINT")
+        stage(
+            connection,
+            "batches",
+            self._batches,
+            "batch INTEGER, file VARCHAR, lines_before BIGINT, resumed_after BIGINT",
+        )
         if "rejected_lines" in self._files:
-            connection.execute(
-                f"""INSERT INTO rejected_lines
+            connection.execute(f"""INSERT INTO rejected_lines
                     SELECT file, line + lines_before, reason, text FROM {self._scan(connection, "rejected_lines")} JOIN batches USING (batch)
-                    EXCEPT SELECT * FROM rejected_lines ORDER BY 1, 2"""
-            )
+                    EXCEPT SELECT * FROM rejected_lines ORDER BY 1, 2""")
         if "origins" not in self._files:
-            connection.execute("CREATE OR REPLACE TEMP TABLE fresh AS SELECT 0::BIGINT AS key WHERE false")
+            connection.execute(
+                "CREATE OR REPLACE TEMP TABLE fresh AS SELECT 0::BIGINT AS key WHERE false"
+            )
             return 0
         # Equal lines in one file are separate exchanges. The same lines in another file are not.
         connection.execute(
@@ -87,7 +104,10 @@ class Spool:
                 )
                 SELECT *, (SELECT coalesce(max(exchange), 0) FROM origins) + row_number() OVER (ORDER BY batch, exchange) AS key FROM new"""
         )
-        connection.execute("INSERT INTO origins SELECT key, file, line, kind, digest, occurrence FROM fresh ORDER BY key")
+        connection.execute(
+            "INSERT INTO origins SELECT key, file, line, kind, digest, occurrence FROM fresh ORDER"
+            " BY key"
+        )
         added = int(scalar(connection, "SELECT count(*) FROM fresh"))
         if added:
             for table in (name for name in OWN_TABLES if name in self._files):
@@ -104,7 +124,10 @@ class Spool:
         for table in OWN_TABLES:
             connection.execute(f"DELETE FROM {table} WHERE exchange IN (FROM replaced)")
             if table in self._files:
-                connection.execute(f"INSERT INTO {table} SELECT * EXCLUDE (batch) FROM {self._scan(connection, table)}")
+                connection.execute(
+                    f"INSERT INTO {table} SELECT * EXCLUDE (batch) FROM"
+                    f" {self._scan(connection, table)}"
+                )
         self._insert_shared(connection)
 
     def _insert_shared(self, connection: Connection) -> None:
@@ -123,6 +146,7 @@ def stage(connection: Connection, name: str, values: list[Json], columns: str) -
     """Put rows into a temporary table. One JSON parameter is far faster than one statement a row."""
     shape: list[Any] = [dict(column.strip().split(" ", 1) for column in columns.split(","))]
     connection.execute(
-        f"CREATE OR REPLACE TEMP TABLE {name} AS SELECT unnest(r) FROM (SELECT unnest(from_json(?, {literal(encode(shape).decode())})) AS r)",
+        f"CREATE OR REPLACE TEMP TABLE {name} AS SELECT unnest(r) FROM (SELECT unnest(from_json(?,"
+        f" {literal(encode(shape).decode())})) AS r)",
         [encode(values).decode()],
     )

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from forensics.domain.exchange import Json
-from forensics.domain.quoting import as_json, code
+from forensics.domain.quoting import as_json, code, quote
 from forensics.domain.values import Path, decode_at, dotted
 from forensics.domain.verdict import Violation
 from forensics.formats.declared import branches, schema_at
@@ -20,7 +20,9 @@ _FOREIGN = re.compile(r"map\[[\w ]*:|<nil>|\[object Object\]")
 
 def declared_in(prompt: str) -> list[Json]:
     """The tool definitions that can be read back from a prompt, as request entries."""
-    return [{"type": "function", "function": function} for function, _ in _definitions(prompt).values()]
+    return [
+        {"type": "function", "function": function} for function, _ in _definitions(prompt).values()
+    ]
 
 
 @lru_cache(maxsize=8)
@@ -34,11 +36,17 @@ def _definitions(prompt: str) -> dict[str, tuple[Json, tuple[int, int]]]:
         position = start.end()
         try:
             as_python = start[1] == "'"
-            value, end = read_value(prompt, start.start(), PYTHON) if as_python else decode_at(prompt, start.start())
+            value, end = (
+                read_value(prompt, start.start(), PYTHON)
+                if as_python
+                else decode_at(prompt, start.start())
+            )
         except (ValueError, LiteralError):
             continue
         schema = value.get("parameters")
-        is_schema = isinstance(schema, dict) and (schema.get("type") in ("object", "dict") or "properties" in schema)
+        is_schema = isinstance(schema, dict) and (
+            schema.get("type") in ("object", "dict") or "properties" in schema
+        )
         if isinstance(value.get("name"), str) and (is_schema or "description" in value):
             found.setdefault(value["name"], (value, (start.start(), end)))
             position = end
@@ -47,14 +55,19 @@ def _definitions(prompt: str) -> dict[str, tuple[Json, tuple[int, int]]]:
             value, end = read_value(prompt, start.end(), Notation('<|"|>'))
         except LiteralError:
             continue
-        found.setdefault(start[1], ({**_lower_types(value), "name": start[1]}, (start.start(), end)))
+        found.setdefault(
+            start[1], ({**_lower_types(value), "name": start[1]}, (start.start(), end))
+        )
     return found
 
 
 def _lower_types(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
-    return {k: v.lower() if k == "type" and isinstance(v, str) else _lower_types(v) for k, v in value.items()}
+    return {
+        k: v.lower() if k == "type" and isinstance(v, str) else _lower_types(v)
+        for k, v in value.items()
+    }
 
 
 def declaration_span(prompt: str, tool: Tool, tools: Toolset) -> tuple[int, int] | None:
@@ -65,9 +78,15 @@ def declaration_span(prompt: str, tool: Tool, tools: Toolset) -> tuple[int, int]
         return None
     # In a notation that we cannot read, the declaration runs to the next tool's at most.
     limit = start + 2 * len(as_json(tool.schema)) + len(tool.description) + 200
-    described = start + len(tool.name) + (len(tool.description) if tool.description in prompt[start:limit] else 0)
+    described = (
+        start
+        + len(tool.name)
+        + (len(tool.description) if tool.description in prompt[start:limit] else 0)
+    )
     later = [prompt.find(name, described, limit) for name in tools.tools if name not in tool.name]
-    turn = re.compile(r"<\|(?:im_end|end|eot_id|end_of_text|user)\|>|</tools>").search(prompt, start, limit)
+    turn = re.compile(r"<\|(?:im_end|end|eot_id|end_of_text|user)\|>|</tools>").search(
+        prompt, start, limit
+    )
     ends = [end for end in later if end > 0 and prompt[end - 20 : end].count(":") < 3]
     return start, min([*ends, turn.start() if turn else limit, len(prompt)])
 
@@ -80,7 +99,7 @@ def lost_constraint(prompt: str, tool: Tool, tools: Toolset, violation: Violatio
     text = prompt[span[0] : span[1]]
     if foreign := _FOREIGN.search(text):
         return f"prints the schema in another language's notation ({code(foreign[0])})"
-    place = code(dotted(violation.path))
+    place = (code if violation.declared else quote)(dotted(violation.path))
     values = violation.constraint if violation.keyword == "enum" else [violation.constraint]
     if violation.keyword in ("enum", "const") and isinstance(values, list):
         if escaped := escaped_value(text, values):
@@ -89,7 +108,9 @@ def lost_constraint(prompt: str, tool: Tool, tools: Toolset, violation: Violatio
     if violation.keyword == "additionalProperties":
         parent = schema_at(tool.schema, violation.path[:-1])
         names = [name for b in branches(parent, tool.schema) for name in b.get("properties", ())]
-        hidden = [n for n in names if not shows_argument(prompt, tool, tools, (*violation.path[:-1], n))]
+        hidden = [
+            n for n in names if not shows_argument(prompt, tool, tools, (*violation.path[:-1], n))
+        ]
         return f"does not declare {code(hidden[0])}" if hidden else None
     if not shows_argument(prompt, tool, tools, violation.path):
         return f"does not declare {place}"

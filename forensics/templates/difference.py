@@ -22,7 +22,11 @@ class Change:
     def place(self) -> str:
         if self.last < self.first:
             return f"the gap before line {self.first}"
-        return f"line {self.first}" if self.first == self.last else f"lines {self.first} to {self.last}"
+        return (
+            f"line {self.first}"
+            if self.first == self.last
+            else f"lines {self.first} to {self.last}"
+        )
 
 
 @lru_cache(maxsize=64)

@@ -24,7 +24,11 @@ _SCHEMA = {
 }
 TOOL = {
     "type": "function",
-    "function": {"name": "reserve_mooring", "description": "Reserve a place for a boat.", "parameters": _SCHEMA},
+    "function": {
+        "name": "reserve_mooring",
+        "description": "Reserve a place for a boat.",
+        "parameters": _SCHEMA,
+    },
 }
 # Nine letters and digits: the only ids that Mistral's templates take.
 FIRST = Call("reserve_mooring", {"harbour": "Vardholm", "berths": 2}, id="probe0001")
@@ -34,7 +38,11 @@ ASKED = {"role": "user", "content": "Please find my two boats somewhere to stay 
 
 def calling(*calls: Call, content: str | None = "") -> Json:
     entries = [
-        {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": as_json(c.arguments)}}
+        {
+            "id": c.id,
+            "type": "function",
+            "function": {"name": c.name, "arguments": as_json(c.arguments)},
+        }
         for c in calls
     ]
     return {"role": "assistant", "content": content, "tool_calls": entries}

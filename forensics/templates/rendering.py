@@ -38,7 +38,9 @@ def render(
         "eos_token": "",
         **(deployment.special_tokens or {}),
         **({"reasoning_effort": body["reasoning_effort"]} if body.get("reasoning_effort") else {}),
-        "add_generation_prompt": body.get("add_generation_prompt", not body.get("continue_final_message")),
+        "add_generation_prompt": body.get(
+            "add_generation_prompt", not body.get("continue_final_message")
+        ),
         "documents": body.get("documents"),
         **(extra if isinstance(extra, dict) else {}),
         "messages": [_message(m, template, deployment) for m in request.messages],

@@ -49,7 +49,9 @@ def traits(template: str) -> Traits:
     answer = _ask({"template": template})
     if "error" in answer:
         return Traits()
-    return Traits(answer["loops_over_content"], answer["loops_in_macro"], frozenset(answer["variables"]))
+    return Traits(
+        answer["loops_over_content"], answer["loops_in_macro"], frozenset(answer["variables"])
+    )
 
 
 def _ask(job: Json) -> Json:
@@ -59,7 +61,10 @@ def _ask(job: Json) -> Json:
         answer = _child.ask(job, DEADLINE_SECONDS)
     except ChildStopped as stop:
         slow = f"it does not finish within {DEADLINE_SECONDS:g} seconds"
-        answer = {"error": slow if stop.timed_out else "it ended the process that ran it", "runaway": True}
+        answer = {
+            "error": slow if stop.timed_out else "it ended the process that ran it",
+            "runaway": True,
+        }
     if answer.get("runaway"):
         _runaways[job["template"]] = answer
     return answer

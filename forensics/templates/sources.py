@@ -12,7 +12,11 @@ from forensics.domain.exchange import Json
 
 _HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*")
 _FILE_ENDINGS = (".jinja", ".jinja2", ".j2", ".json", ".gguf", ".txt")
-_TEMPLATE_FILES = ("additional_chat_templates/tool_use.jinja", "chat_template.jinja", "chat_template.json")
+_TEMPLATE_FILES = (
+    "additional_chat_templates/tool_use.jinja",
+    "chat_template.jinja",
+    "chat_template.json",
+)
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,9 @@ class Template:
 
 def is_hub_name(source: str) -> bool:
     """A mistyped path must not turn into a request, so anything path-like is a path."""
-    path_like = source.endswith(_FILE_ENDINGS) or Path(source).exists() or Path(source).parent.is_dir()
+    path_like = (
+        source.endswith(_FILE_ENDINGS) or Path(source).exists() or Path(source).parent.is_dir()
+    )
     return bool(_HUB_NAME.fullmatch(source)) and not path_like
 
 
@@ -44,8 +50,9 @@ def model_file(source: str, name: str) -> Path | None:
         if name.startswith("additional"):
             return None
         raise Unreachable(
-            f"{source} is no file or folder here, and {name} could not be fetched from Hugging Face "
-            f"({type(error).__name__}). Check the name, set HF_TOKEN for a gated model, or give a local copy."
+            f"{source} is no file or folder here, and {name} could not be fetched from Hugging Face"
+            f" ({type(error).__name__}). Check the name, set HF_TOKEN for a gated model, or give a"
+            " local copy."
         ) from None
 
 
@@ -53,7 +60,9 @@ def read_json_file(path: Path) -> Json:
     try:
         value = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
-        raise BadArgument(f"{path} is not readable JSON ({error}). Copy it again from the model.") from None
+        raise BadArgument(
+            f"{path} is not readable JSON ({error}). Copy it again from the model."
+        ) from None
     return value if isinstance(value, dict) else {}
 
 
@@ -68,13 +77,14 @@ def load_template(source: str | Path) -> Template:
         found = _from_model(source)
     else:
         raise BadArgument(
-            f"No template at {source}. Give a .jinja file, tokenizer_config.json, chat_template.json, "
-            "a model folder, a GGUF file or a Hugging Face name such as Qwen/Qwen3-8B."
+            f"No template at {source}. Give a .jinja file, tokenizer_config.json,"
+            " chat_template.json, a model folder, a GGUF file or a Hugging Face name such as"
+            " Qwen/Qwen3-8B."
         )
     if found is None:
         raise BadArgument(
-            f"{source} holds no chat template. DeepSeek V3.2 and V4 and many Mistral models have none: "
-            "log their prompts instead, and those are audited."
+            f"{source} holds no chat template. DeepSeek V3.2 and V4 and many Mistral models have"
+            " none: log their prompts instead, and those are audited."
         )
     return found
 
@@ -112,7 +122,11 @@ def _from_config(config: Json, name: str) -> Template | None:
 
 
 def _special_tokens(config: Json) -> Json:
-    tokens = {k: v.get("content") if isinstance(v, dict) else v for k, v in config.items() if k.endswith("_token")}
+    tokens = {
+        k: v.get("content") if isinstance(v, dict) else v
+        for k, v in config.items()
+        if k.endswith("_token")
+    }
     return {key: token for key, token in tokens.items() if isinstance(token, str)}
 
 
@@ -145,8 +159,12 @@ def _from_gguf(file: IO[bytes], path: Path) -> Template | None:
         pairs = {value(8): value(scalar("I")) for _ in range(length())}
         vocabulary = pairs.get("tokenizer.ggml.tokens", [])
         numbers = {f"{n}_token": pairs.get(f"tokenizer.ggml.{n}_token_id") for n in ("bos", "eos")}
-        tokens = {name: vocabulary[n] for name, n in numbers.items() if n is not None and vocabulary}
+        tokens = {
+            name: vocabulary[n] for name, n in numbers.items() if n is not None and vocabulary
+        }
     except (struct.error, ValueError, LookupError, TypeError, RecursionError):
-        raise BadArgument(f"The header of {path} is damaged or cut short. Download the file again.") from None
+        raise BadArgument(
+            f"The header of {path} is damaged or cut short. Download the file again."
+        ) from None
     text = pairs.get("tokenizer.chat_template.tool_use") or pairs.get("tokenizer.chat_template")
     return Template(text, path.name, tokens) if isinstance(text, str) else None

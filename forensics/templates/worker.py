@@ -123,7 +123,11 @@ def answer(job: dict[str, Any]) -> dict[str, Any]:
     except (MemoryError, OverflowError):
         return {"error": "it asks for more memory than any prompt needs", "runaway": True}
     except Exception as error:
-        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == "<template>"]
+        lines = [
+            f.lineno
+            for f in traceback.extract_tb(error.__traceback__)
+            if f.filename == "<template>"
+        ]
         line = getattr(error, "lineno", None) or (lines[-1] if lines else None)
         return {"error": str(error)[:500] or type(error).__name__, "line": line}
 

@@ -33,8 +33,12 @@ def ends_early(facts: Facts, problem: Problem) -> bool:
         return is_stump(facts.calls[-1].arguments)
     # Some parsers close the stump into valid JSON.
     if difference := problem.difference:
-        return repr(difference.got) == "absent" or str(difference.due).startswith(str(difference.got))
-    return problem.kind == "schema" and any(v.keyword in ("required", "enum") for v in problem.violations)
+        return repr(difference.got) == "absent" or str(difference.due).startswith(
+            str(difference.got)
+        )
+    return problem.kind == "schema" and any(
+        v.keyword in ("required", "enum") for v in problem.violations
+    )
 
 
 def _limit_evidence(facts: Facts) -> str:
@@ -42,11 +46,17 @@ def _limit_evidence(facts: Facts) -> str:
     if budget and used and used >= budget:
         sentence = f"{count(used, 'token')} were generated, and `max_tokens` is {budget:,}."
     elif facts.context_is_full:
-        sentence = f"Prompt and output fill the context of {facts.deployment.max_model_len:,} tokens."
+        sentence = (
+            f"Prompt and output fill the context of {facts.deployment.max_model_len:,} tokens."
+        )
     else:
-        sentence = "Generation ended with `length`" + (f"; `max_tokens` is {budget:,}." if budget else ".")
+        sentence = "Generation ended with `length`" + (
+            f"; `max_tokens` is {budget:,}." if budget else "."
+        )
     finish = facts.response.finish_reason if facts.response else None
-    return sentence + (f" The client was told {code(finish)}." if finish not in (None, "length") else "")
+    return sentence + (
+        f" The client was told {code(finish)}." if finish not in (None, "length") else ""
+    )
 
 
 @mechanism("decoding", *WRITING, "unanswered", "vanished")
@@ -54,27 +64,58 @@ def cut_by_token_limit(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The token limit ends generation before the call is complete."""
     if not facts.hit_limit or not ends_early(facts, problem):
         return None
-    window, used = facts.deployment.max_model_len, facts.completion_tokens or facts.request.max_tokens or 128
+    window, used = (
+        facts.deployment.max_model_len,
+        facts.completion_tokens or facts.request.max_tokens or 128,
+    )
     room = window - facts.prompt_tokens if window and facts.prompt_tokens else None
     if window and room is not None and room <= used:
-        fix = f"The context is full: raise it with {larger_context(facts.deployment, 2 * window)}, or shorten the history."
+        fix = (
+            f"The context is full: raise it with {larger_context(facts.deployment, 2 * window)}, or"
+            " shorten the history."
+        )
     else:
         low, high = budget_range(used, room)
-        fix = f'Send `"max_tokens": {low}` or more, up to {high:,}' + (", which the context leaves." if room else ".")
+        fix = f'Send `"max_tokens": {low}` or more, up to {high:,}' + (
+            ", which the context leaves." if room else "."
+        )
     in_thinking = bool(facts.output and facts.output.reading.thinking_open)
     evidence = [_limit_evidence(facts), *["The model was still thinking."] * in_thinking]
-    return Diagnosis(fix, "setting", problem.kind in ("malformed", "unparsable") or in_thinking, evidence)
+    return Diagnosis(
+        fix, "setting", problem.kind in ("malformed", "unparsable") or in_thinking, evidence
+    )
 
 
 @mechanism("decoding", "error")
 def cut_call_replayed(facts: Facts, problem: Problem) -> Diagnosis | None:
     """An earlier call was cut short, and the server cannot decode it when it comes back as history."""
-    stump = next((c for c in earlier_calls(facts.request.messages) if not c.readable and c.arguments and is_stump(c.arguments)), None)
-    if not stump or not facts.error or not re.search(r"unterminated|expecting|json|EOF|unexpected end", facts.error.message, re.I):
+    stump = next(
+        (
+            c
+            for c in earlier_calls(facts.request.messages)
+            if not c.readable and c.arguments and is_stump(c.arguments)
+        ),
+        None,
+    )
+    if (
+        not stump
+        or not facts.error
+        or not re.search(
+            r"unterminated|expecting|json|EOF|unexpected end", facts.error.message, re.I
+        )
+    ):
         return None
-    evidence = [f"The history holds a call to {facts.named(stump.name)} whose arguments break off: {quote(stump.arguments)}."]
+    evidence = [
+        f"The history holds a call to {facts.named(stump.name)} whose arguments break off:"
+        f" {quote(stump.arguments)}."
+    ]
     low, _ = budget_range(facts.request.max_tokens or 1024, None)
-    return Diagnosis(f'Send `"max_tokens": {low}`, and keep calls with unparsable arguments out of the history.', "setting", False, evidence)
+    return Diagnosis(
+        f'Send `"max_tokens": {low}`, and keep calls with unparsable arguments out of the history.',
+        "setting",
+        False,
+        evidence,
+    )
 
 
 def _stop_in_the_way(facts: Facts, problem: Problem, stops: list[str]) -> tuple[str, bool] | None:
@@ -89,9 +130,21 @@ def _stop_in_the_way(facts: Facts, problem: Problem, stops: list[str]) -> tuple[
             return stop, True
     if stop := next((s for s in stops if s in written), None):
         return stop, False
-    unfinished = facts.text[problem.attempt.start :] if problem.attempt else str(problem.call.arguments if problem.call else "")
-    in_value = problem.kind != "missing" and (len(re.findall(r'(?<!\\)"', unfinished)) % 2 == 1 or bool(facts.format and not facts.format.syntax.typed))
-    silent = problem.kind == "missing" and facts.output is not None and (facts.output.reading.thinking_open or not facts.output.reading.content) and not facts.attempts
+    unfinished = (
+        facts.text[problem.attempt.start :]
+        if problem.attempt
+        else str(problem.call.arguments if problem.call else "")
+    )
+    in_value = problem.kind != "missing" and (
+        len(re.findall(r'(?<!\\)"', unfinished)) % 2 == 1
+        or bool(facts.format and not facts.format.syntax.typed)
+    )
+    silent = (
+        problem.kind == "missing"
+        and facts.output is not None
+        and (facts.output.reading.thinking_open or not facts.output.reading.content)
+        and not facts.attempts
+    )
     between = facts.attempts and any(not stop.strip() for stop in stops)
     return (min(stops, key=len), False) if in_value or silent or between else None
 
@@ -107,11 +160,20 @@ def cut_by_stop_string(facts: Facts, problem: Problem) -> Diagnosis | None:
         stop, seen, sentence = fired, True, f"The server reports that it stopped at {quote(fired)}."
     elif fired is None and (found := _stop_in_the_way(facts, problem, stops)):
         stop, seen = found
-        relation = "is exactly what comes next in the call" if seen else "can occur in what was still to be written"
-        sentence = f"The stop string {quote(stop)} {relation}. Servers leave it out of the text and report `stop`."
+        relation = (
+            "is exactly what comes next in the call"
+            if seen
+            else "can occur in what was still to be written"
+        )
+        sentence = (
+            f"The stop string {quote(stop)} {relation}. Servers leave it out of the text and report"
+            " `stop`."
+        )
     else:
         return None
-    return Diagnosis(f"Remove {quote(stop)} from `stop` on requests with tools.", "setting", seen, [sentence])
+    return Diagnosis(
+        f"Remove {quote(stop)} from `stop` on requests with tools.", "setting", seen, [sentence]
+    )
 
 
 @mechanism("decoding", *WRITING, "lost", "garbled")
@@ -124,11 +186,24 @@ def end_token_missed(facts: Facts, problem: Problem) -> Diagnosis | None:
     passed = next((t for t in tokens if after.partition(t)[2].strip()), None)
     if passed and first:
         start = facts.text.index(passed, first.end)
-        evidence = facts.at(f"The model ended its turn with {code(passed)}, and generation went on.", start, start + len(passed))
-        fix = f"Add {code(passed)} to `eos_token_id` in generation_config.json, or send it in `stop`."
+        evidence = facts.at(
+            f"The model ended its turn with {code(passed)}, and generation went on.",
+            start,
+            start + len(passed),
+        )
+        fix = (
+            f"Add {code(passed)} to `eos_token_id` in generation_config.json, or send it in `stop`."
+        )
     elif facts.hit_limit and problem.kind == "duplicate":
-        evidence = facts.at("A complete call is followed by copies of itself up to the token limit.", 0, len(facts.text))
-        fix = "Check that `eos_token_id` in generation_config.json lists the token that ends a turn, and that no grammar masks it."
+        evidence = facts.at(
+            "A complete call is followed by copies of itself up to the token limit.",
+            0,
+            len(facts.text),
+        )
+        fix = (
+            "Check that `eos_token_id` in generation_config.json lists the token that ends a turn,"
+            " and that no grammar masks it."
+        )
     else:
         return None
     if facts.request.body.get("ignore_eos"):
@@ -144,7 +219,12 @@ def special_tokens_stripped(facts: Facts, problem: Problem) -> Diagnosis | None:
     markers = [marker for format in formats for marker in format.syntax.markers]
     fix = 'Send `"skip_special_tokens": false`.'
     if full and (gone := next((m for m in markers if m in full and m not in text), None)):
-        return Diagnosis(fix, "setting", True, [f"The token ids hold {code(gone)}; the text that the parser got does not."])
+        return Diagnosis(
+            fix,
+            "setting",
+            True,
+            [f"The token ids hold {code(gone)}; the text that the parser got does not."],
+        )
     skipping = facts.request.body.get("skip_special_tokens")
     if not attempt or not attempt.has("unmarked", "stripped") or skipping is False or full:
         return None
@@ -153,10 +233,16 @@ def special_tokens_stripped(facts: Facts, problem: Problem) -> Diagnosis | None:
     billed = facts.completion_tokens or 0
     signs = {
         "What is left is the format's own text, less its markers.": attempt.has("stripped"),
-        "The line breaks that stand inside the markers are still there.": bool(re.fullmatch(r"\n\{.*\}\n", text, re.S)),
-        f"{billed} tokens were generated, more than the {len(text)} characters need.": facts.has_raw and billed > len(text) / 2.5 + 2,
+        "The line breaks that stand inside the markers are still there.": bool(
+            re.fullmatch(r"\n\{.*\}\n", text, re.S)
+        ),
+        f"{billed} tokens were generated, more than the {len(text)} characters need.": (
+            facts.has_raw and billed > len(text) / 2.5 + 2
+        ),
         "The request sets `skip_special_tokens`.": skipping is True,
-        "In this format the marker is a control token.": any(f.name == "mistral_list" for f in formats) and text.lstrip().startswith("["),
+        "In this format the marker is a control token.": (
+            any(f.name == "mistral_list" for f in formats) and text.lstrip().startswith("[")
+        ),
     }
     found = [sign for sign, holds in signs.items() if holds]
     return Diagnosis(fix, "setting", False, found) if found else None

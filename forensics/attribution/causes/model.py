@@ -22,16 +22,25 @@ def _the_models(advice: str, *evidence: str) -> Diagnosis:
 
 
 def _block(facts: Facts, level: str) -> str:
-    return f"A grammar would block it, with a result still to be measured: {constrain(facts.deployment, level)}."
+    return (
+        "A grammar would block it, with a result still to be measured:"
+        f" {constrain(facts.deployment, level)}."
+    )
 
 
 @mechanism("model", "lost", "malformed")
 def foreign_format(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The model writes its call in a format that is neither its own nor the prompt's."""
-    if problem.kind == "malformed" and not (problem.attempt and problem.attempt.has("unmarked", "fenced", "stripped")):
+    if problem.kind == "malformed" and not (
+        problem.attempt and problem.attempt.has("unmarked", "fenced", "stripped")
+    ):
         return None
     own = [f"Its own format is {facts.own_formats[0].title}."] if facts.own_formats else []
-    return _the_models('Show one call in the right format in the system prompt, or send `"tool_choice": "required"`.', *own)
+    return _the_models(
+        'Show one call in the right format in the system prompt, or send `"tool_choice":'
+        ' "required"`.',
+        *own,
+    )
 
 
 @mechanism("model", "malformed", "unparsable")
@@ -55,7 +64,10 @@ def schema_violation(facts: Facts, problem: Problem) -> Diagnosis | None:
     violation = problem.violations[0]
     line = code(f'"{violation.keyword}": {as_json(violation.constraint)}')
     place = code(dotted(("parameters", *violation.schema_path[:-1])))
-    return _the_models(f"The rule that it breaks is {line}, at {place} of {code(violation.tool)}. {_block(facts, 'parameter')}")
+    return _the_models(
+        f"The rule that it breaks is {line}, at {place} of {code(violation.tool)}."
+        f" {_block(facts, 'parameter')}"
+    )
 
 
 @mechanism("model", "other_tool")
@@ -72,20 +84,41 @@ def wrong_value(facts: Facts, problem: Problem) -> Diagnosis | None:
     if problem.kind != "tool_failed" or call is None:
         return _the_models(advice)
     confirmed = any("arguments" in one for one in (facts.exchange.expected or {}).get("calls", ()))
-    if confirmed or not facts.request.messages or "request" in facts.capture.cut or not problem.result:
+    if (
+        confirmed
+        or not facts.request.messages
+        or "request" in facts.capture.cut
+        or not problem.result
+    ):
         return None
     schema = (facts.schemas or {}).get(call.name)
     declared = (schema.get("properties") if isinstance(schema, dict) else None) or call.arguments
-    if stray := next((key for key in call.arguments if key not in declared and key in problem.result.error), None):
+    if stray := next(
+        (key for key in call.arguments if key not in declared and key in problem.result.error), None
+    ):
         path, sentence = (stray,), f"{quote(stray)} is not a declared argument."
     elif copy := near_copy(facts, call):
-        path, sentence = copy[0], f"{argument(facts, call.name, copy[0])} is {quote(copy[1])}, where the conversation has {quote(copy[2])}."
+        path, sentence = (
+            copy[0],
+            (
+                f"{argument(facts, call.name, copy[0])} is {quote(copy[1])}, where the conversation"
+                f" has {quote(copy[2])}."
+            ),
+        )
     elif made_up := next(invented(facts, call, conversation(facts)), None):
-        path, sentence = made_up[0], f"{argument(facts, call.name, made_up[0])} is {quote_value(made_up[1])}, which appears nowhere in the conversation."
+        path, sentence = (
+            made_up[0],
+            (
+                f"{argument(facts, call.name, made_up[0])} is {quote_value(made_up[1])}, which"
+                " appears nowhere in the conversation."
+            ),
+        )
     else:
         return None
     evidence = [pointing(facts, sentence, attempt_behind(facts, call), path)]
-    return Diagnosis(f"{_NO_SETTING} {advice}", "none_known", False, evidence, outcome="wrong_arguments")
+    return Diagnosis(
+        f"{_NO_SETTING} {advice}", "none_known", False, evidence, outcome="wrong_arguments"
+    )
 
 
 @mechanism("model", "missing")
@@ -93,17 +126,25 @@ def no_call_made(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The model does not make a call that was due."""
     answer = facts.output.reading.content if facts.output else ""
     said = [f"It answers in words: {quote(answer)}."] if answer and not facts.calls else []
-    return _the_models('Say in the system prompt when a call is due, or send `"tool_choice": "required"` on such turns.', *said)
+    return _the_models(
+        'Say in the system prompt when a call is due, or send `"tool_choice": "required"` on such'
+        " turns.",
+        *said,
+    )
 
 
 @mechanism("model", "extra", "duplicate")
 def needless_call(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The model makes a call that was not due."""
-    found = _the_models("Say in the system prompt when to answer or ask instead of calling, then measure again.")
+    found = _the_models(
+        "Say in the system prompt when to answer or ask instead of calling, then measure again."
+    )
     return Diagnosis(found.fix, found.remedy, facts.due is not None)
 
 
 @mechanism("model", "rule")
 def broken_rule(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The model's call fits the schema and breaks one of the team's own rules."""
-    return _the_models("State the rule in the tool's description, and check it before the tool runs.")
+    return _the_models(
+        "State the rule in the tool's description, and check it before the tool runs."
+    )

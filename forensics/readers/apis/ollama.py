@@ -17,7 +17,11 @@ def to_request(body: Json) -> Json:
 
 
 def is_response(body: Json) -> bool:
-    return "done" in body and "model" in body and ("message" in body or isinstance(body.get("response"), str))
+    return (
+        "done" in body
+        and "model" in body
+        and ("message" in body or isinstance(body.get("response"), str))
+    )
 
 
 def to_response(body: Json) -> Json:
@@ -25,15 +29,32 @@ def to_response(body: Json) -> Json:
 
 
 def fold(events: list[Json]) -> Json:
-    parts = [as_object(event.get("message")) or {"content": event.get("response"), "thinking": event.get("thinking")} for event in events]
-    functions = [(call.get("id"), as_object(call.get("function"))) for part in parts for call in objects(part.get("tool_calls"))]
+    parts = [
+        as_object(event.get("message"))
+        or {"content": event.get("response"), "thinking": event.get("thinking")}
+        for event in events
+    ]
+    functions = [
+        (call.get("id"), as_object(call.get("function")))
+        for part in parts
+        for call in objects(part.get("tool_calls"))
+    ]
     last = events[-1]
     if last.get("error"):
         return last
     message = {
         "content": "".join(str(part.get("content") or "") for part in parts),
         "reasoning": "".join(str(part.get("thinking") or "") for part in parts),
-        "tool_calls": [tool_call(call_id, f.get("name"), f.get("arguments")) for call_id, f in functions],
+        "tool_calls": [
+            tool_call(call_id, f.get("name"), f.get("arguments")) for call_id, f in functions
+        ],
     }
     tokens = (last.get("prompt_eval_count"), last.get("eval_count"))
-    return completion(message, last.get("done_reason"), tokens, model=last.get("model"), created=last.get("created_at"), engine="ollama")
+    return completion(
+        message,
+        last.get("done_reason"),
+        tokens,
+        model=last.get("model"),
+        created=last.get("created_at"),
+        engine="ollama",
+    )

@@ -6,21 +6,40 @@ from forensics.readers.entry import as_object, completion, objects, present, too
 
 
 def is_request(body: Json) -> bool:
-    return "messages" not in body and isinstance(body.get("input"), str | list) and ("model" in body or "tools" in body)
+    return (
+        "messages" not in body
+        and isinstance(body.get("input"), str | list)
+        and ("model" in body or "tools" in body)
+    )
 
 
 def to_request(body: Json) -> Json:
     given = body.get("input")
-    messages = [{"role": "system", "content": body["instructions"]}] if body.get("instructions") else []
-    messages += [{"role": "user", "content": given}] if isinstance(given, str) else _messages(objects(given))
+    messages = (
+        [{"role": "system", "content": body["instructions"]}] if body.get("instructions") else []
+    )
+    messages += (
+        [{"role": "user", "content": given}]
+        if isinstance(given, str)
+        else _messages(objects(given))
+    )
     tools = [
         {"type": "function", "function": {k: v for k, v in tool.items() if k != "type"}}
         for tool in objects(body.get("tools"))
         if tool.get("type") == "function"
     ]
-    kept = {k: v for k, v in body.items() if k not in ("input", "instructions", "max_output_tokens", "tools")}
+    kept = {
+        k: v
+        for k, v in body.items()
+        if k not in ("input", "instructions", "max_output_tokens", "tools")
+    }
     shape = as_object(as_object(body.get("text")).get("format"))
-    return kept | present(messages=messages, tools=tools or None, max_tokens=body.get("max_output_tokens"), response_format=shape or None)
+    return kept | present(
+        messages=messages,
+        tools=tools or None,
+        max_tokens=body.get("max_output_tokens"),
+        response_format=shape or None,
+    )
 
 
 def _messages(items: list[Json]) -> list[Json]:
@@ -29,7 +48,9 @@ def _messages(items: list[Json]) -> list[Json]:
     for item in items:
         kind = item.get("type", "message")
         if kind == "function_call_output":
-            messages.append({"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")})
+            messages.append(
+                {"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")}
+            )
         elif kind == "message" and item.get("role") != "assistant":
             messages.append({"role": item.get("role"), "content": text_of(item.get("content"))})
         else:
@@ -37,16 +58,22 @@ def _messages(items: list[Json]) -> list[Json]:
                 messages.append({"role": "assistant", "content": ""})
             turn = messages[-1]
             if kind == "function_call":
-                turn.setdefault("tool_calls", []).append(tool_call(item.get("call_id"), item.get("name"), item.get("arguments")))
+                turn.setdefault("tool_calls", []).append(
+                    tool_call(item.get("call_id"), item.get("name"), item.get("arguments"))
+                )
             elif kind == "reasoning":
-                turn["reasoning"] = turn.get("reasoning", "") + text_of(item.get("content") or item.get("summary"))
+                turn["reasoning"] = turn.get("reasoning", "") + text_of(
+                    item.get("content") or item.get("summary")
+                )
             else:
                 turn["content"] += text_of(item.get("content"))
     return messages
 
 
 def is_response(body: Json) -> bool:
-    return isinstance(body.get("output"), list) and (body.get("object") == "response" or "status" in body)
+    return isinstance(body.get("output"), list) and (
+        body.get("object") == "response" or "status" in body
+    )
 
 
 def to_response(body: Json) -> Json:
@@ -54,9 +81,22 @@ def to_response(body: Json) -> Json:
         return {"id": body.get("id"), "error": body["error"]}
     message = next((m for m in _messages(objects(body["output"])) if m["role"] == "assistant"), {})
     usage = as_object(body.get("usage"))
-    finish = "length" if body.get("status") == "incomplete" else "tool_calls" if "tool_calls" in message else "stop"
+    finish = (
+        "length"
+        if body.get("status") == "incomplete"
+        else "tool_calls"
+        if "tool_calls" in message
+        else "stop"
+    )
     tokens = (usage.get("input_tokens"), usage.get("output_tokens"))
-    return completion(message, finish, tokens, id=body.get("id"), model=body.get("model"), created=body.get("created_at"))
+    return completion(
+        message,
+        finish,
+        tokens,
+        id=body.get("id"),
+        model=body.get("model"),
+        created=body.get("created_at"),
+    )
 
 
 def fold(events: list[Json]) -> Json:
@@ -64,5 +104,7 @@ def fold(events: list[Json]) -> Json:
     last = as_object(events[-1].get("response"))
     if last.get("status") in ("completed", "incomplete", "failed"):
         return {"output": [], **last}
-    items = [event.get("item") for event in events if event.get("type") == "response.output_item.done"]
+    items = [
+        event.get("item") for event in events if event.get("type") == "response.output_item.done"
+    ]
     return {**as_object(events[0].get("response")), "object": "response", "output": items}

@@ -77,13 +77,17 @@ class _Choice:
         if isinstance(ids := piece.get("token_ids"), list) and ids:
             self.token_chunks.append(ids)
         self.logprobs += objects(as_object(piece.get("logprobs")).get("content"))
-        self.rest |= {k: v for k, v in piece.items() if v is not None and k not in ("delta", "text")}
+        self.rest |= {
+            k: v for k, v in piece.items() if v is not None and k not in ("delta", "text")
+        }
 
     def _add_call(self, part: Json) -> None:
         function = as_object(part.get("function"))
         if part.get("index") is None:
             self.irregular.append("a call's delta has no index")
-        call = self.calls.setdefault(str(part.get("index") or 0), {"id": None, "name": "", "arguments": []})
+        call = self.calls.setdefault(
+            str(part.get("index") or 0), {"id": None, "name": "", "arguments": []}
+        )
         if part.get("id") and call["id"] not in (None, part["id"]) and function.get("name"):
             self.irregular.append("two calls share one index")
         elif function.get("name") and function["name"] == call["name"]:
@@ -93,10 +97,17 @@ class _Choice:
         call["arguments"].append(str(function.get("arguments") or ""))
 
     def folded(self) -> Json:
-        message: Json = {"role": "assistant", **{key: "".join(parts) for key, parts in self.texts.items()}}
+        message: Json = {
+            "role": "assistant",
+            **{key: "".join(parts) for key, parts in self.texts.items()},
+        }
         if self.calls:
             message["tool_calls"] = [
-                {"id": c["id"], "type": "function", "function": {"name": c["name"], "arguments": "".join(c["arguments"])}}
+                {
+                    "id": c["id"],
+                    "type": "function",
+                    "function": {"name": c["name"], "arguments": "".join(c["arguments"])},
+                }
                 for c in self.calls.values()
             ]
         if self.rest.get("finish_reason") is None:

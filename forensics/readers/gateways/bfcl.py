@@ -7,7 +7,15 @@ from typing import Any
 
 from forensics.domain.errors import BadRecord
 from forensics.domain.exchange import Json
-from forensics.readers.entry import as_object, completion, note, objects, parse_json, present, tool_call
+from forensics.readers.entry import (
+    as_object,
+    completion,
+    note,
+    objects,
+    parse_json,
+    present,
+    tool_call,
+)
 
 LOCAL_TOKEN_LIMIT = 4096
 _TYPES = {
@@ -22,12 +30,24 @@ def is_result(item: Json) -> bool:
     return "id" in item and "result" in item and not item.keys() - _RESULT_KEYS
 
 
-_RESULT_KEYS = {"id", "result", "input_token_count", "output_token_count", "latency", "reasoning_content", "inference_log", "traceback"}
+_RESULT_KEYS = {
+    "id",
+    "result",
+    "input_token_count",
+    "output_token_count",
+    "latency",
+    "reasoning_content",
+    "inference_log",
+    "traceback",
+}
 
 
 def is_reference(item: Json) -> bool:
     """A row of a question file or an answer file."""
-    return "id" in item and ("ground_truth" in item or ("question" in item and ("function" in item or "involved_classes" in item)))
+    return "id" in item and (
+        "ground_truth" in item
+        or ("question" in item and ("function" in item or "involved_classes" in item))
+    )
 
 
 @lru_cache(maxsize=2)
@@ -50,7 +70,11 @@ def references(paths: Sequence[str]) -> dict[str, Json]:
 def run_name(path: Path) -> str:
     """The folder after `result/`, or else the file's own."""
     folders = path.resolve().parts[:-1]
-    later = [folders[i + 1] for i, name in enumerate(folders[:-1]) if name == "result" and len(folders) - i <= 3]
+    later = [
+        folders[i + 1]
+        for i, name in enumerate(folders[:-1])
+        if name == "result" and len(folders) - i <= 3
+    ]
     return later[-1] if later else folders[-1]
 
 
@@ -58,20 +82,42 @@ def read_result(item: Json, run: str, known: dict[str, Json]) -> Iterator[Json]:
     result, row = item["result"], known.get(str(item["id"]), {})
     if isinstance(result, list) and any(isinstance(one, list) for one in result):
         raise BadRecord("multi-turn BFCL results are not read; load the single-turn categories")
-    functions = [function | {"parameters": _schema(function.get("parameters"))} for function in objects(row.get("function"))]
+    functions = [
+        function | {"parameters": _schema(function.get("parameters"))}
+        for function in objects(row.get("function"))
+    ]
     turns = row.get("question") or [[]]
-    request = {"messages": objects(turns[0]), "tools": [{"type": "function", "function": f} for f in functions]} if functions else {}
-    record: Json = {"id": item["id"], "deployment": {"name": run, "model": run.removesuffix("-FC").replace("_", "/", 1)}, "request": request}
+    request = (
+        {
+            "messages": objects(turns[0]),
+            "tools": [{"type": "function", "function": f} for f in functions],
+        }
+        if functions
+        else {}
+    )
+    record: Json = {
+        "id": item["id"],
+        "deployment": {"name": run, "model": run.removesuffix("-FC").replace("_", "/", 1)},
+        "request": request,
+    }
     tokens = (item.get("input_token_count"), item.get("output_token_count"))
     if isinstance(result, list):
         # API models get names with their dots replaced.
         names = {str(f.get("name")).replace(".", "_"): f.get("name") for f in functions}
-        calls = [tool_call(None, names.get(name, name), given) for one in objects(result) for name, given in one.items()]
+        calls = [
+            tool_call(None, names.get(name, name), given)
+            for one in objects(result)
+            for name, given in one.items()
+        ]
         record["response"] = completion({"tool_calls": calls}, None, tokens)
     elif str(result).startswith("Error during inference"):
         record["error"] = {"message": result}
     else:
-        thinking = f"<think>\n{item['reasoning_content']}\n</think>\n\n" if item.get("reasoning_content") else ""
+        thinking = (
+            f"<think>\n{item['reasoning_content']}\n</think>\n\n"
+            if item.get("reasoning_content")
+            else ""
+        )
         record["raw_output"] = thinking + str(result)
         record["capture"] = present(completion_tokens=tokens[1])
         if isinstance(tokens[1], int):
@@ -80,10 +126,19 @@ def read_result(item: Json, run: str, known: dict[str, Json]) -> Iterator[Json]:
     if "irrelevance" in str(item["id"]):
         record["expected"] = {"calls": []}
     elif truth := objects(row.get("ground_truth")):
-        due = [{"name": name, "arguments": _allowed(given)} for one in truth for name, given in one.items()]
+        due = [
+            {"name": name, "arguments": _allowed(given)}
+            for one in truth
+            for name, given in one.items()
+        ]
         record["expected"] = {"calls": due, "strings": "loose"}
     if not functions:
-        note(record, "notes", "BFCL's question file was not given beside the results, so tools and answers are unknown.")
+        note(
+            record,
+            "notes",
+            "BFCL's question file was not given beside the results, so tools and answers are"
+            " unknown.",
+        )
     note(record, "lacks", "sampling")
     yield record
 
@@ -106,6 +161,10 @@ def _allowed(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     return {
-        key: {"$one_of": _allowed(options), "$optional": "" in options} if isinstance(options, list) else options
+        key: (
+            {"$one_of": _allowed(options), "$optional": "" in options}
+            if isinstance(options, list)
+            else options
+        )
         for key, options in value.items()
     }

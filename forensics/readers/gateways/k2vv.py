@@ -15,7 +15,12 @@ def is_k2vv(item: Json) -> bool:
 def read_k2vv(item: Json) -> Iterator[Json]:
     request = as_object(item["request"]) | as_object(item.get("extra_body"))
     response, failed = as_object(item.get("response")), item["status"] != "success"
-    record = exchange_record(request, None if failed else response, timestamp=item.get("last_run_at"), data_index=item["data_index"])
+    record = exchange_record(
+        request,
+        None if failed else response,
+        timestamp=item.get("last_run_at"),
+        data_index=item["data_index"],
+    )
     if failed:
         message = str(response.get("error_message") or response.get("error") or "")
         status = re.match(r"Error code: (\d+)", message)

@@ -9,11 +9,16 @@ from forensics.readers.entry import as_object, first_of, note, objects, present
 
 
 def is_litellm(item: Json) -> bool:
-    return "call_type" in item and ("model_parameters" in item or "proxy_server_request" in item or "request_id" in item)
+    return "call_type" in item and (
+        "model_parameters" in item or "proxy_server_request" in item or "request_id" in item
+    )
 
 
 def read_litellm(item: Json) -> Iterator[Json]:
-    if any(word in str(item["call_type"]) for word in ("embedding", "image", "speech", "transcription", "rerank")):
+    if any(
+        word in str(item["call_type"])
+        for word in ("embedding", "image", "speech", "transcription", "rerank")
+    ):
         return
     sent = as_object(item.get("proxy_server_request"))
     request = {**as_object(item.get("model_parameters")), **(as_object(sent.get("body")) or sent)}
@@ -21,10 +26,17 @@ def read_litellm(item: Json) -> Iterator[Json]:
     if messages := request.get("messages") or objects(item.get("messages")):
         request["messages"] = messages
     response = as_object(item.get("response"))
-    failure = as_object(item.get("error_information") or as_object(item.get("metadata")).get("error_information"))
+    failure = as_object(
+        item.get("error_information") or as_object(item.get("metadata")).get("error_information")
+    )
     failed = item.get("status") == "failure"
-    if "redacted-by-litellm" in str(messages[:1]) or not (messages or is_response(response) or failed):
-        raise BadRecord("LiteLLM stored no content here; set `store_prompts_in_spend_logs: true` and `turn_off_message_logging: false`")
+    if "redacted-by-litellm" in str(messages[:1]) or not (
+        messages or is_response(response) or failed
+    ):
+        raise BadRecord(
+            "LiteLLM stored no content here; set `store_prompts_in_spend_logs: true` and"
+            " `turn_off_message_logging: false`"
+        )
     provider = str(item.get("custom_llm_provider"))
     engine = "vllm" if "vllm" in provider else "ollama" if "ollama" in provider else None
     record = exchange_record(
@@ -32,10 +44,19 @@ def read_litellm(item: Json) -> Iterator[Json]:
         response if is_response(response) else None,
         id=response.get("id") or first_of(item, "id", "request_id"),
         timestamp=item.get("startTime"),
-        deployment=present(model=str(item.get("model") or "").removeprefix(f"{provider}/") or None, engine=engine),
+        deployment=present(
+            model=str(item.get("model") or "").removeprefix(f"{provider}/") or None, engine=engine
+        ),
     )
     if failed:
-        record["error"] = {"status": failure.get("error_code"), "message": item.get("error_str") or failure.get("error_message")}
+        record["error"] = {
+            "status": failure.get("error_code"),
+            "message": item.get("error_str") or failure.get("error_message"),
+        }
         note(record, "lacks", "id")
-    note(record, "cut", *(key for key in ("request", "response") if LITELLM_CUT in str(record.get(key))))
+    note(
+        record,
+        "cut",
+        *(key for key in ("request", "response") if LITELLM_CUT in str(record.get(key))),
+    )
     yield record

@@ -47,19 +47,30 @@ class LlamaCppLog(ServerLog):
             self.piece = self.slots.setdefault(int(token[1]), [])
             self.piece.append(line[token.end() :])
         elif body := _BODY.search(line):
-            yield from self._body(body[1], (body[2] or body[3] or b"").decode(errors="replace").strip())
+            yield from self._body(
+                body[1], (body[2] or body[3] or b"").decode(errors="replace").strip()
+            )
         elif line.startswith(b"data: "):
             yield from self._chunk(line.decode(errors="replace").strip())
         elif done := _DONE.search(line, 0, 200):
-            self.status = int(done[2]) if done[1].endswith((b"chat/completions", b"/messages", b"/responses")) else None
+            self.status = (
+                int(done[2])
+                if done[1].endswith((b"chat/completions", b"/messages", b"/responses"))
+                else None
+            )
         else:
             for key, pattern in _STARTUP.items():
                 if found := pattern.search(line, 0, 200):
                     value = found[1].decode(errors="replace").strip()
-                    self.deployment = {**self.deployment, key: f"b{value}" if key == "engine_version" else value}
+                    self.deployment = {
+                        **self.deployment,
+                        key: f"b{value}" if key == "engine_version" else value,
+                    }
 
     def finish(self) -> Iterator[Open]:
-        yield from (self._answered(one, "\n".join(one.scratch["events"])) for one in self.streams.values())
+        yield from (
+            self._answered(one, "\n".join(one.scratch["events"])) for one in self.streams.values()
+        )
         for one in self.waiting:
             one.record["capture"] = {"unanswered": True}
             yield one
@@ -84,15 +95,27 @@ class LlamaCppLog(ServerLog):
         if name not in self.streams and event:
             self.streams[name] = self.waiting.pop(0) if self.waiting else self.open()
             if self.waiting:
-                note(self.streams[name].record, "notes", "The request was joined to its stream by order (inferred).")
+                note(
+                    self.streams[name].record,
+                    "notes",
+                    "The request was joined to its stream by order (inferred).",
+                )
         if one := self.streams.get(name):
             one.scratch.setdefault("events", []).append(text)
             if "__verbose" in event or "timings" in event or "error" in event:
-                yield self._answered(self.streams.pop(name), "\n".join([*one.scratch["events"], "data: [DONE]"]))
+                yield self._answered(
+                    self.streams.pop(name), "\n".join([*one.scratch["events"], "data: [DONE]"])
+                )
 
     def _answered(self, one: Open, response: str) -> Open:
-        rest: Json = {key: value for key, value in one.record.items() if key != "request" and value is not None}
-        one.record = exchange_record(one.record.get("request"), response, one.scratch.get("status"), **rest)
+        rest: Json = {
+            key: value
+            for key, value in one.record.items()
+            if key != "request" and value is not None
+        }
+        one.record = exchange_record(
+            one.record.get("request"), response, one.scratch.get("status"), **rest
+        )
         slot = re.search(r'"id_slot":(\d+)', response)
         pieces = self.slots.get(int(slot[1])) if slot else None
         if pieces and not one.record.get("raw_output") and "response" in one.record:

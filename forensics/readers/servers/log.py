@@ -52,7 +52,9 @@ class ServerLog(ABC):
         return Open(self.line, {"timestamp": self.time, "deployment": self.deployment, **record})
 
 
-def read_server_log(kind: type[ServerLog], lines: Iterable[Unwrapped], modified: float) -> Iterator[Entry]:
+def read_server_log(
+    kind: type[ServerLog], lines: Iterable[Unwrapped], modified: float
+) -> Iterator[Entry]:
     """Replicas that share a file, as under `kubectl logs --prefix`, are followed apart."""
     logs: dict[bytes, ServerLog] = {}
 
@@ -60,13 +62,18 @@ def read_server_log(kind: type[ServerLog], lines: Iterable[Unwrapped], modified:
         return [Entry(one.line, kind.kind, storable(one.record)) for one in done]
 
     for number, line, time, replica in lines:
-        log = logs.get(replica) or logs.setdefault(replica, kind(datetime.fromtimestamp(modified, UTC)))
+        log = logs.get(replica) or logs.setdefault(
+            replica, kind(datetime.fromtimestamp(modified, UTC))
+        )
         log.line, log.time = number, time
         try:
             yield from entries(log.feed(line))
         except (BadRecord, ValueError, TypeError, AttributeError, LookupError) as error:
             startup = b"args" in line[:300]  # it may hold keys under any name
-            reason = f"this {kind.kind} line cannot be read ({error}); it was probably cut on its way to the file"
+            reason = (
+                f"this {kind.kind} line cannot be read ({error}); it was probably cut on its way to"
+                " the file"
+            )
             yield Entry(number, kind.kind, text=line[:100] if startup else line, reason=reason)
     for log in logs.values():
         yield from entries(log.finish())

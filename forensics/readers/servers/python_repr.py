@@ -46,7 +46,9 @@ def _read_one(text: str, start: int, depth: int) -> tuple[Any, int]:
         return opaque[0], opaque.end()
 
 
-def _read_members(text: str, position: int, closer: str, depth: int, as_object: bool) -> tuple[Any, int]:
+def _read_members(
+    text: str, position: int, closer: str, depth: int, as_object: bool
+) -> tuple[Any, int]:
     named: dict[str, Any] = {}
     items: list[Any] = []
     while not text.startswith(closer, position := skip_space(text, position)):

@@ -12,8 +12,15 @@ from forensics.readers.servers.log import MAX_OPEN, SAMPLING_FIELDS, Open, Serve
 from forensics.readers.servers.python_repr import CutText, read_fields, read_repr
 
 _ENVELOPE = re.compile(r"\[(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)[^\]]*\] ")
-_EVENTS = {"Receive OpenAI": "request.received.openai", "Receive": "request.received", "Finish": "request.finished"}
-SIGNS = re.compile(rb'server_args=(?:\{|ServerArgs)|"event": ?"request\.(?:received|finished)|(?:Receive|Finish|Receive OpenAI): obj=')
+_EVENTS = {
+    "Receive OpenAI": "request.received.openai",
+    "Receive": "request.received",
+    "Finish": "request.finished",
+}
+SIGNS = re.compile(
+    rb'server_args=(?:\{|ServerArgs)|"event":'
+    rb' ?"request\.(?:received|finished)|(?:Receive|Finish|Receive OpenAI): obj='
+)
 
 
 def _is_cut(value: Any) -> bool:
@@ -42,7 +49,10 @@ class SglangLog(ServerLog):
         if text.startswith("{") and '"event"' in text[:200]:
             event = as_object(parse_json(text))
         elif (name := text.partition(": obj=")[0]) in _EVENTS:
-            event = {"event": _EVENTS[name], **read_fields(text[len(name) :], r"[:,] (obj|out|headers)=")}
+            event = {
+                "event": _EVENTS[name],
+                **read_fields(text[len(name) :], r"[:,] (obj|out|headers)="),
+            }
         else:
             self._startup(text)
             return
@@ -63,7 +73,9 @@ class SglangLog(ServerLog):
     def finish(self) -> Iterator[Open]:
         for one in self.requests.values():
             budget = one.record["request"].get("max_tokens")
-            same_budget = (b for b in self.bodies if b.record["request"].get("max_tokens", budget) == budget)
+            same_budget = (
+                b for b in self.bodies if b.record["request"].get("max_tokens", budget) == budget
+            )
             yield self._unanswered(self._with_body(one, next(same_budget, None)))
         yield from map(self._unanswered, self.bodies)
 
@@ -103,17 +115,32 @@ class SglangLog(ServerLog):
     def _finished(self, one: Open, given: Json, out: Json) -> Open:
         record, meta = one.record, as_object(out.get("meta_info"))
         reason, ids = as_object(meta.get("finish_reason")), out.get("output_ids")
-        record["capture"] = present(prompt_tokens=meta.get("prompt_tokens"), completion_tokens=meta.get("completion_tokens"))
-        for key, value in (("prompt", given.get("text")), ("raw_output", out.get("text")), ("raw_token_ids", ids)):
+        record["capture"] = present(
+            prompt_tokens=meta.get("prompt_tokens"), completion_tokens=meta.get("completion_tokens")
+        )
+        for key, value in (
+            ("prompt", given.get("text")),
+            ("raw_output", out.get("text")),
+            ("raw_token_ids", ids),
+        ):
             if value is not None:
                 record[key] = value
                 note(record, "cut", *[key] * _is_cut(value))
-        if isinstance(ids, list) and not _is_cut(ids) and len(ids) < (meta.get("completion_tokens") or 0) - 1:
-            note(record, "cut", "raw_output", "raw_token_ids")  # an incremental stream logs its last piece
+        if (
+            isinstance(ids, list)
+            and not _is_cut(ids)
+            and len(ids) < (meta.get("completion_tokens") or 0) - 1
+        ):
+            note(
+                record, "cut", "raw_output", "raw_token_ids"
+            )  # an incremental stream logs its last piece
         if record.get("prompt") and not _is_cut(record["prompt"]):
             record.pop("prompt_token_ids", None)
         if reason.get("type") == "abort":
-            record["error"] = {"status": reason.get("status_code"), "message": reason.get("message") or "aborted"}
+            record["error"] = {
+                "status": reason.get("status_code"),
+                "message": reason.get("message") or "aborted",
+            }
         else:
             record |= present(raw_finish_reason=reason.get("type"))
         return self._with_body(one, self._body_of(one))
@@ -126,11 +153,20 @@ class SglangLog(ServerLog):
             request = body.record["request"]
             if request.get("rid") == one.record["id"]:
                 return body
-            texts = [text_of(message.get("content")).strip()[-60:] for message in objects(request.get("messages"))]
-            if body.line < one.line and (not isinstance(prompt, str) or all(text in prompt for text in texts[-1:])):
+            texts = [
+                text_of(message.get("content")).strip()[-60:]
+                for message in objects(request.get("messages"))
+            ]
+            if body.line < one.line and (
+                not isinstance(prompt, str) or all(text in prompt for text in texts[-1:])
+            ):
                 fitting.append((-sum(text in str(prompt) for text in texts), body.line, body))
         if not fitting:  # the template may have dropped the last message: take the nearest in order
-            fitting = [(0, -body.line, body) for body in self.bodies if body.line < one.line][-1:] if not self.requests else []
+            fitting = (
+                [(0, -body.line, body) for body in self.bodies if body.line < one.line][-1:]
+                if not self.requests
+                else []
+            )
         return min(fitting, key=lambda fit: fit[:2])[2] if fitting else None
 
     def _with_body(self, one: Open, body: Open | None) -> Open:
@@ -141,5 +177,9 @@ class SglangLog(ServerLog):
         one.record["request"] = body.record["request"] | one.record["request"]
         note(one.record, "cut", *["request"] * _is_cut(body.record["request"]))
         if body.record["request"].get("rid") != one.record["id"]:
-            note(one.record, "notes", "The request's body was joined by order and content, not by id (inferred).")
+            note(
+                one.record,
+                "notes",
+                "The request's body was joined by order and content, not by id (inferred).",
+            )
         return one

@@ -15,13 +15,24 @@ from forensics.readers.servers.log import MAX_OPEN, SAMPLING_FIELDS, Open, Serve
 from forensics.readers.servers.python_repr import read_fields
 
 _ENVELOPE = re.compile(
-    r"(?P<level>DEBUG|INFO|WARNING|ERROR|CRITICAL) (?P<time>(?:\d{4}-)?\d\d-\d\d[ T]\d\d:\d\d:\d\d\S*) \[?[^\s\]]+:\d+\] ?"
+    r"(?P<level>DEBUG|INFO|WARNING|ERROR|CRITICAL) (?P<time>(?:\d{4}-)?\d\d-\d\d["
+    r" T]\d\d:\d\d:\d\d\S*) \[?[^\s\]]+:\d+\] ?"
 )
-_REQUEST = re.compile(r"(Request|Received request|Generated response) (\S+?)(?: \((streaming \w+)\))?( JSON body| details)?: ")
+_REQUEST = re.compile(
+    r"(Request|Received request|Generated response) (\S+?)(?: \((streaming \w+)\))?( JSON body|"
+    r" details)?: "
+)
 _FIELD = r"(?:^|, )(prompt|params|prompt_token_ids|output|output_token_ids|finish_reason): "
-_ACCESS = re.compile(r'"POST /v1/(?:chat/completions|messages|responses)\S* HTTP/[\d.]+" ([45]\d\d) ?(.*)')
-_PARSER_FAILED = re.compile(r"Error (?:in extracting tool call|trying to handle streaming tool call)")
-SIGNS = re.compile(rb"non-default args: |vLLM API server version|Received request \S+: (?:prompt|params)|Generated response \S+|\(APIServer pid=|LLM engine \(v")
+_ACCESS = re.compile(
+    r'"POST /v1/(?:chat/completions|messages|responses)\S* HTTP/[\d.]+" ([45]\d\d) ?(.*)'
+)
+_PARSER_FAILED = re.compile(
+    r"Error (?:in extracting tool call|trying to handle streaming tool call)"
+)
+SIGNS = re.compile(
+    rb"non-default args: |vLLM API server version|Received request \S+: (?:prompt|params)|Generated"
+    rb" response \S+|\(APIServer pid=|LLM engine \(v"
+)
 
 
 class VllmLog(ServerLog):
@@ -33,7 +44,9 @@ class VllmLog(ServerLog):
         self.deployment = self.startup.deployment
         self.requests: dict[str, Open] = {}
         self.bodies: dict[str, Open] = {}
-        self.failure: tuple[str, str] | None = None  # the latest traceback: its title, its last line
+        self.failure: tuple[str, str] | None = (
+            None  # the latest traceback: its title, its last line
+        )
         self.clock: str | None = None
 
     def feed(self, line: bytes) -> Iterator[Open]:
@@ -47,7 +60,11 @@ class VllmLog(ServerLog):
         elif message.startswith("Aborted request"):
             for name in re.findall(r"[\w-]+", message.partition(" ")[2]):
                 if one := self.requests.pop(name, None) or self.requests.pop(name[:-9], None):
-                    note(one.record, "notes", "The client went away before the response was complete.")
+                    note(
+                        one.record,
+                        "notes",
+                        "The client went away before the response was complete.",
+                    )
                     yield one
         else:
             self.startup = self.startup.after(message)
@@ -57,7 +74,10 @@ class VllmLog(ServerLog):
                 yield self._unanswered(waiting.pop(next(iter(waiting))))
 
     def finish(self) -> Iterator[Open]:
-        return map(self._unanswered, sorted([*self.requests.values(), *self.bodies.values()], key=lambda one: one.line))
+        return map(
+            self._unanswered,
+            sorted([*self.requests.values(), *self.bodies.values()], key=lambda one: one.line),
+        )
 
     def _unanswered(self, one: Open) -> Open:
         if self.startup.logs_outputs or "params" not in one.scratch:
@@ -81,7 +101,9 @@ class VllmLog(ServerLog):
             return stamp.replace(",", ".")
         latest = (self.written + timedelta(days=2)).strftime("%m-%d")
         dated = f"{(self.written + timedelta(days=2)).year - (stamp[:5] > latest)}-{stamp}"
-        return dated if re.match(r"\d\d-\d\d", stamp) and not dated.startswith("-02-29", 4) else None
+        return (
+            dated if re.match(r"\d\d-\d\d", stamp) and not dated.startswith("-02-29", 4) else None
+        )
 
     def _request_line(self, found: re.Match[str], rest: str) -> Iterator[Open]:
         verb, name, stage, part = found.groups()
@@ -89,9 +111,15 @@ class VllmLog(ServerLog):
             self.bodies[name] = self._body(name, rest)
             return
         fields = read_fields(rest.removesuffix("."), _FIELD)
-        if verb != "Generated response" and name in self.requests and "params" in self.requests[name].scratch:
+        if (
+            verb != "Generated response"
+            and name in self.requests
+            and "params" in self.requests[name].scratch
+        ):
             yield self._unanswered(self.requests.pop(name))  # a retry under the same X-Request-Id
-        one = self.requests.get(name) or self.requests.setdefault(name, self._begin(name, fields.get("prompt")))
+        one = self.requests.get(name) or self.requests.setdefault(
+            name, self._begin(name, fields.get("prompt"))
+        )
         if verb != "Generated response":
             self._add_input(one, fields)
         elif stage == "streaming delta":
@@ -122,11 +150,22 @@ class VllmLog(ServerLog):
         one = self.bodies.pop(name.removeprefix("chatcmpl-"), None)
         if one is None and self.bodies:
             # With X-Request-Id, the body line keeps an id of its own.
-            asked = {key: said_by(objects(body.record["request"].get("messages")), "user")[-1:] for key, body in self.bodies.items()}
-            fitting = [key for key, said in asked.items() if not isinstance(prompt, str) or all(s.strip()[-200:] in prompt for s in said)]
+            asked = {
+                key: said_by(objects(body.record["request"].get("messages")), "user")[-1:]
+                for key, body in self.bodies.items()
+            }
+            fitting = [
+                key
+                for key, said in asked.items()
+                if not isinstance(prompt, str) or all(s.strip()[-200:] in prompt for s in said)
+            ]
             if fitting:
                 one = self.bodies.pop(fitting[-1])
-                note(one.record, "notes", "The request's body was joined by order and content, not by id (inferred).")
+                note(
+                    one.record,
+                    "notes",
+                    "The request's body was joined by order and content, not by id (inferred).",
+                )
         one = one or self.open(request={})
         one.record["id"] = name
         lacks = [] if one.record["request"].get("messages") else ["tools"]
@@ -142,7 +181,9 @@ class VllmLog(ServerLog):
         if params := as_object(fields.get("params")):
             one.scratch["params"] = True
             # These are the effective values, after the model's own defaults.
-            one.record["request"] |= {key: params[key] for key in SAMPLING_FIELDS if params.get(key) not in (None, [])}
+            one.record["request"] |= {
+                key: params[key] for key in SAMPLING_FIELDS if params.get(key) not in (None, [])
+            }
 
     def _keep(self, record: Json, key: str, value: Any) -> None:
         """`--max-log-len` cuts without a mark, so a value of exactly that length counts as cut."""
@@ -160,16 +201,27 @@ class VllmLog(ServerLog):
         """A parser's traceback has no id. It belongs to the next response that looks damaged."""
         if self.failure and _PARSER_FAILED.match(self.failure[0]):
             streaming = "streaming" in self.failure[0]
-            message = next(iter(objects(as_object(one.record.get("response")).get("choices"))), {}).get("message", {})
-            if streaming == bool(one.record["request"].get("stream")) and (streaming or message.get("content")):
+            message = next(
+                iter(objects(as_object(one.record.get("response")).get("choices"))), {}
+            ).get("message", {})
+            if streaming == bool(one.record["request"].get("stream")) and (
+                streaming or message.get("content")
+            ):
                 one.record["capture"]["parser_error"] = self.failure[1]
                 self.failure = None
 
     def _refused(self, status: int, phrase: str) -> Open:
         one = self.bodies.pop(next(reversed(self.bodies))) if self.bodies else self.open()
         explained = self.failure is not None and not _PARSER_FAILED.match(self.failure[0])
-        one.record["error"] = {"status": status, "message": self.failure[1] if self.failure and explained else phrase}
+        one.record["error"] = {
+            "status": status,
+            "message": self.failure[1] if self.failure and explained else phrase,
+        }
         self.failure = None if explained else self.failure
         note(one.record, "lacks", "id", *["error_message"] * (not explained))
-        note(one.record, "notes", "The status comes from an access line, which has no id (joined by order, inferred).")
+        note(
+            one.record,
+            "notes",
+            "The status comes from an access line, which has no id (joined by order, inferred).",
+        )
         return one

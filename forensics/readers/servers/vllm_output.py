@@ -32,7 +32,12 @@ def add_output(one: Open, fields: Json, *, streamed: bool, cut: bool) -> None:
     if text.startswith(_CALLS):
         message = {"tool_calls": _summarised_calls(text[len(_CALLS) :].removesuffix(")]"))}
     elif finish == "tool_calls" or isinstance(record["request"].get("tool_choice"), dict):
-        note(record, "notes", "vLLM logs no calls for a response that also has content, so what the client got is unknown.")
+        note(
+            record,
+            "notes",
+            "vLLM logs no calls for a response that also has content, so what the client got is"
+            " unknown.",
+        )
         return
     else:
         message = {"content": text}  # type: ignore[dict-item]
@@ -46,7 +51,12 @@ def _add_raw(one: Open, text: str, cut: bool, finish: str | None) -> None:
     numbers = re.match(r"(\d+)\.(\d+)", str(deployment.get("engine_version")))
     release = (int(numbers[1]), int(numbers[2])) if numbers else None
     if deployment.get("tool_parser") == "openai" and "<|channel|>" not in text:
-        note(record, "notes", "This version logs gpt-oss's streams without their markers, so the raw text is unknown.")
+        note(
+            record,
+            "notes",
+            "This version logs gpt-oss's streams without their markers, so the raw text is"
+            " unknown.",
+        )
         return
     record["raw_output"] = text
     note(record, "cut", *["raw_output"] * cut)
@@ -55,7 +65,11 @@ def _add_raw(one: Open, text: str, cut: bool, finish: str | None) -> None:
     if release and release < (0, 20):
         note(record, "lacks", "reasoning")  # the text starts again where the thinking ends
     deltas = one.scratch.get("deltas", [])
-    pieces = [delta.partition(_CALLS)[2][:-1] for delta in deltas if _CALLS in delta and delta.endswith("]")]
+    pieces = [
+        delta.partition(_CALLS)[2][:-1]
+        for delta in deltas
+        if _CALLS in delta and delta.endswith("]")
+    ]
     if pieces and not cut:
         # Deltas show the arguments that the client got, and no names.
         record["response"] = completion({"tool_calls": _split_arguments("".join(pieces))}, finish)
@@ -84,7 +98,13 @@ def _summarised_calls(text: str) -> list[Json]:
         except ValueError:
             end = start + 1
         following = _NEXT_CALL.search(text, end)
-        calls.append(tool_call(None, text[position:start], text[start + 1 : following.start() if following else None]))
+        calls.append(
+            tool_call(
+                None,
+                text[position:start],
+                text[start + 1 : following.start() if following else None],
+            )
+        )
         if not following:
             break
         position = following.end()

@@ -9,7 +9,9 @@ from forensics.readers.servers.python_repr import read_repr
 
 _VERSION = re.compile(r"(?:server version |█ +version |LLM engine \(v)(\d[\w.+]*)")
 _WINDOW = re.compile(r"(?:Using max model len |max_seq_len=)(\d+)")
-_SAMPLING = re.compile(r"(?:generation_config\.json`: `|default chat sampling params from model: )(?=\{)")
+_SAMPLING = re.compile(
+    r"(?:generation_config\.json`: `|default chat sampling params from model: )(?=\{)"
+)
 
 
 @dataclass
@@ -39,13 +41,20 @@ class Startup:
         self.has_arguments = True
         self.max_log_len = given.get("max_log_len")
         self.logs_outputs = bool(given.get("enable_log_outputs"))
-        structured, template = as_object(given.get("structured_outputs_config")), given.get("chat_template")
+        structured, template = (
+            as_object(given.get("structured_outputs_config")),
+            given.get("chat_template"),
+        )
         inline = isinstance(template, str) and "{%" in template
         speculative = as_object(given.get("speculative_config"))
         backend = structured.get("backend") or given.get("guided_decoding_backend")
         # A missing key means the default, which for both parsers is none.
-        self.deployment["tool_parser"] = given.get("tool_call_parser") if given.get("enable_auto_tool_choice") else None
-        self.deployment["reasoning_parser"] = given.get("reasoning_parser") or structured.get("reasoning_parser") or None
+        self.deployment["tool_parser"] = (
+            given.get("tool_call_parser") if given.get("enable_auto_tool_choice") else None
+        )
+        self.deployment["reasoning_parser"] = (
+            given.get("reasoning_parser") or structured.get("reasoning_parser") or None
+        )
         self.deployment |= present(
             model=given.get("model") or given.get("model_tag"),
             chat_template=template if inline else None,

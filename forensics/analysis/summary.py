@@ -1,0 +1,128 @@
+"""The one view model behind the terminal, the notebook and the report."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from forensics.analysis import breakdowns
+from forensics.analysis.decisions import decide
+from forensics.analysis.findings import find
+from forensics.analysis.gaps import Gap, gaps
+from forensics.analysis.review import reviewed_rate
+from forensics.domain.exchange import Json
+from forensics.domain.finding import Decision, Finding, Rate
+from forensics.domain.quoting import count, listed
+from forensics.domain.words import STACK
+from forensics.store.database import Connection, rows
+
+
+@dataclass(frozen=True)
+class Summary:
+    exchanges: int
+    rejected: int
+    first_seen: datetime | None
+    last_seen: datetime | None
+    causes: dict[str, int]
+    looked_fine: int
+    findings: list[Finding]
+    decisions: list[Decision]
+    gaps: list[Gap]
+    deployments: list[Json]
+    warnings: list[Json]
+    reviewed: Rate
+    target: float
+
+    @property
+    def failures(self) -> int:
+        return sum(self.causes.values())
+
+    @property
+    def scope(self) -> str:
+        parts = [count(self.exchanges, "exchange"), count(len(self.deployments), "deployment")]
+        if self.first_seen and self.last_seen:
+            parts.append(period(self.first_seen, self.last_seen))
+        return " · ".join(
+            [*parts, *[f"{count(self.rejected, 'line')} rejected"] * bool(self.rejected)]
+        )
+
+    @property
+    def answer(self) -> str:
+        """How the failures divide, in one sentence."""
+        if not self.failures:
+            return (
+                f"Nothing that this log can show went wrong in {count(self.exchanges, 'exchange')}."
+            )
+        stack = {cause: self.causes[cause] for cause in STACK if cause in self.causes}
+        detail = f" ({', '.join(f'{cause} {n:,}' for cause, n in stack.items())})" if stack else ""
+        others = {
+            "application": "the application's",
+            "tool": "the tools'",
+            "undetermined": "undetermined",
+        }
+        parts = [
+            f"the serving stack explains {sum(stack.values()):,}{detail}",
+            _are(self.causes.get("model", 0), "the model's"),
+        ]
+        parts += [
+            _are(self.causes[cause], words)
+            for cause, words in others.items()
+            if cause in self.causes
+        ]
+        return (
+            f"Of {count(self.failures, 'failure')} in {count(self.exchanges, 'exchange')},"
+            f" {listed(parts)}."
+        )
+
+    @property
+    def caveat(self) -> str:
+        """What slipped through, and how far meaning could be checked."""
+        checked = sum(decision.meaning_checked for decision in self.decisions)
+        silent = (
+            f"{count(self.looked_fine, 'bad response')} reached the client looking like"
+            f" {'a success' if self.looked_fine == 1 else 'successes'}. "
+        )
+        meaning = f"Meaning could be checked on {checked:,} of {count(self.exchanges, 'exchange')}"
+        meaning += (
+            "."
+            if checked == self.exchanges
+            else "; elsewhere a wrong choice of tool may pass as ok."
+        )
+        review = (
+            f" In the review of a random sample of ok exchanges, {self.reviewed} were wrong."
+            if self.reviewed.total
+            else ""
+        )
+        return silent * bool(self.looked_fine) + meaning + review
+
+
+def _are(number: int, words: str) -> str:
+    return f"{number:,} {'is' if number == 1 else 'are'} {words}"
+
+
+def period(first: datetime, last: datetime) -> str:
+    end = f"{last:%H:%M}" if first.date() == last.date() else f"{last:%Y-%m-%d %H:%M}"
+    start = f"{first:%Y-%m-%d %H:%M}"
+    return f"{start} UTC" if start.endswith(end) else f"{start} to {end} UTC"
+
+
+def summarise(connection: Connection, target: float) -> Summary:
+    findings = find(connection)
+    causes: dict[str, int] = {}
+    for finding in findings:
+        causes[finding.cause] = causes.get(finding.cause, 0) + finding.rate.count
+    (totals,) = rows(
+        connection,
+        """SELECT count(*) AS exchanges, min(timestamp) AS first_seen, max(timestamp) AS last_seen,
+               (SELECT count(*) FROM rejected_lines) AS rejected FROM exchanges""",
+    )
+    return Summary(
+        **totals,
+        causes=causes,
+        looked_fine=sum(finding.looked_fine for finding in findings),
+        findings=findings,
+        decisions=decide(connection, findings, target),
+        gaps=gaps(connection),
+        deployments=breakdowns.deployments(connection),
+        warnings=breakdowns.warnings(connection),
+        reviewed=reviewed_rate(connection),
+        target=target,
+    )

@@ -1,0 +1,29 @@
+"""The `forensics` command. Commands import what they need when they run, so that help is quick."""
+
+import io
+import os
+import sys
+
+from forensics.cli import analysis, decoding, engines, notebooks, templates
+from forensics.cli.options import app
+from forensics.domain.errors import ForensicsError
+
+__all__ = ["analysis", "app", "decoding", "engines", "main", "notebooks", "templates"]
+
+
+def main() -> None:
+    """Exit 0 when the analysis ran, 1 for a failed gate, 2 for a wrong call or nothing to read."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(
+                encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
+            )
+    try:
+        app(prog_name="forensics")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (ForensicsError, OSError) as error:
+        from forensics.views.progress import tell
+
+        tell(f"forensics: {error}")
+        sys.exit(2)

@@ -1,0 +1,67 @@
+"""analyze, verdicts and show."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from forensics.cli.options import Db, Loading, Paths, Rows, RowsFormat, Target, app, loads
+
+
+@app.command()
+@loads
+def analyze(
+    loading: Loading,
+    paths: Paths = None,
+    db: Db = None,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a self-contained report.")
+    ] = None,
+    redact: Annotated[
+        bool, Option("--redact", help="Leave all logged conversation text out.")
+    ] = False,
+    target: Target = "1%",
+) -> None:
+    """Load logs, judge every exchange, and print the findings."""
+    from forensics.views.progress import tell
+    from forensics.views.terminal import print_summary
+
+    case = loading.case(paths, db, target)
+    print_summary(case._summary(), redact)
+    if html:
+        tell(f"\nWrote {case.report(html, redact=redact)}")
+
+
+@app.command()
+@loads
+def verdicts(
+    loading: Loading, paths: Paths = None, db: Db = None, format: RowsFormat = Rows.table
+) -> None:
+    """Print one row for each exchange, healthy ones too."""
+    from forensics.analysis.verdict_rows import verdict_rows
+    from forensics.views.terminal import print_rows
+
+    case = loading.case(paths, db)
+    print_rows(
+        verdict_rows(case._database),
+        format,
+        ("id", "deployment", "outcome", "cause", "mechanism", "confidence"),
+    )
+
+
+@app.command()
+@loads
+def show(
+    loading: Loading,
+    exchange: Annotated[
+        str, Argument(metavar="ID", help="The log's own id, or #N for the case's number.")
+    ],
+    paths: Paths = None,
+    db: Db = None,
+) -> None:
+    """Print one exchange, with the defect marked in its raw text."""
+    from forensics.views.terminal import print_exchange
+
+    case = loading.case(paths, db)
+    for key in case._keys(exchange)[:20]:
+        print_exchange(case.show(key)._view())

@@ -1,0 +1,1 @@
+"""engines add, list and remove."""

@@ -1,0 +1,47 @@
+"""lab and export."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from forensics.cli.options import Db, Loading, Paths, app, loads
+
+
+@app.command()
+@loads
+def lab(
+    loading: Loading,
+    paths: Paths = None,
+    db: Db = None,
+    folder: Annotated[
+        Path, Option(metavar="DIR", help="Where the notebooks are copied to.")
+    ] = Path("forensics-notebooks"),
+    port: Annotated[int | None, Option(metavar="N", help="JupyterLab's port.")] = None,
+    browser: Annotated[bool, Option(help="Open a browser.")] = True,
+) -> None:
+    """Start JupyterLab on the notebooks. With no argument, they show the sample logs."""
+    from forensics.views import lab as workplace
+
+    is_sample = not paths and not db
+    logs = [str(workplace.bundled("sample_logs"))] if is_sample else paths
+    case = loading.case(logs, db or workplace.case_file(folder, logs or []))
+    workplace.prepare(folder, case.path)
+    workplace.start(folder, case.path, port, browser)
+
+
+@app.command()
+def export(
+    notebook: Annotated[
+        Path, Argument(metavar="NOTEBOOK.ipynb", help="Any notebook. It is run, and not changed.")
+    ],
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="By default, beside the notebook."),
+    ] = None,
+) -> None:
+    """Run a notebook, and write it as one offline HTML file."""
+    from forensics.views.export import export_notebook
+    from forensics.views.progress import tell
+
+    tell(f"Wrote {export_notebook(notebook, output or notebook.with_suffix('.html'))}")

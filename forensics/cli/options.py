@@ -1,0 +1,190 @@
+"""The app, and the options that every command which loads logs has in common."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from enum import StrEnum
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from forensics.domain.errors import BadArgument
+from forensics.domain.version import __version__
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from forensics.case import Case
+
+app = typer.Typer(
+    help="Was it the model, the parser, the chat template or the decoding settings?",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"toolcall-forensics {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+class Rows(StrEnum):
+    table = "table"
+    jsonl = "jsonl"
+    csv = "csv"
+
+
+class Whole(StrEnum):
+    table = "table"
+    json = "json"
+
+
+RowsFormat = Annotated[
+    Rows, Option("--format", help="A table for people, or every column for programs.")
+]
+WholeFormat = Annotated[Whole, Option("--format", help="Text for people, or JSON for programs.")]
+Paths = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="[PATH]...",
+        help="Log files, folders, globs, or - for standard input.",
+        show_default=False,
+    ),
+]
+Db = Annotated[
+    Path | None, Option(metavar="FILE", help="The case file: read it, or add the logs to it.")
+]
+Target = Annotated[
+    str, Option(metavar="SHARE", help="How often the model may fail, as 0.01 or 1%.")
+]
+
+
+@dataclass(frozen=True)
+class Loading:
+    """A command with a parameter `loading: Loading` gets all of these as options."""
+
+    deployment: Annotated[
+        Path | None, Option(metavar="FILE", help="TOML or JSON with what the log does not say.")
+    ] = None
+    tokenizer: Annotated[
+        str | None,
+        Option(metavar="PATH_OR_NAME", help="Decode logged token ids with this tokenizer."),
+    ] = None
+    model_dir: Annotated[
+        str | None,
+        Option(metavar="DIR", help="The maker's template, tokenizer and sampling defaults."),
+    ] = None
+    columns: Annotated[
+        list[str] | None,
+        Option("--map", metavar="KEY=COLUMN", help="Read a record's KEY from your own COLUMN."),
+    ] = None
+    server: Annotated[
+        str | None,
+        Option(
+            metavar="URL", help="Have this vLLM or llama.cpp render the prompts that the log lacks."
+        ),
+    ] = None
+    jobs: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            min=1,
+            help="Worker processes. By default, one for each core on large logs.",
+        ),
+    ] = None
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")
+    ] = None
+
+    def case(self, paths: list[str] | None, db: Path | None = None, target: str = "1%") -> "Case":
+        from forensics import opening
+
+        if not paths:
+            if db is None:
+                raise BadArgument("Give the logs to read (PATH...), or a case file with --db FILE.")
+            case = opening.open(db, target=share(target, "--target"))
+            if self.deployment or self.tokenizer or self.model_dir or self.columns or self.server:
+                raise BadArgument(
+                    "These options apply while logs are loaded. Give the logs again beside --db;"
+                    " nothing is added twice."
+                )
+            return case
+        pairs = [one.partition("=") for one in self.columns or ()]
+        if not all(key and column for key, _, column in pairs):
+            raise BadArgument("Write each --map as KEY=COLUMN, such as --map request=payload.body.")
+        with _executor(self.scheduler) as executor:
+            return opening.load(
+                *paths,
+                db=db,
+                deployment=self.deployment,
+                tokenizer=self.tokenizer,
+                model_dir=self.model_dir,
+                columns={key: column for key, _, column in pairs},
+                server=self.server,
+                target=share(target, "--target"),
+                jobs=self.jobs,
+                executor=executor,
+            )
+
+
+def share(text: str, option: str) -> float:
+    try:
+        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        raise BadArgument(f"{option} is {text!r}; write it as 0.01 or 1%.") from None
+
+
+@contextmanager
+def _executor(scheduler: str | None) -> Iterator["Executor | None"]:
+    if scheduler is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise BadArgument(
+            '--scheduler needs Dask. In the project\'s folder, run: pip install ".[dask]"'
+        ) from None
+    try:
+        client = Client(scheduler, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise BadArgument(
+            f"No Dask scheduler answers at {scheduler} ({error}). Give its address as"
+            " tcp://HOST:8786."
+        ) from None
+    with client:
+        yield client.get_executor(pure=False)  # type: ignore[no-untyped-call]
+
+
+def loads(command: Callable[..., None]) -> Callable[..., None]:
+    """Spread the command's `loading` parameter out into options."""
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "loading"]
+    shared = [
+        inspect.Parameter(f.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=f.type)
+        for f in fields(Loading)
+    ]
+
+    @wraps(command)
+    def spread(**given: Any) -> None:
+        command(loading=Loading(**{p.name: given.pop(p.name) for p in shared}), **given)
+
+    spread.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    spread.__annotations__ = {p.name: p.annotation for p in (*own, *shared)}
+    return spread

@@ -1,0 +1,1 @@
+"""The outside world: servers, real parsers and grammars. Nothing here knows of the store."""

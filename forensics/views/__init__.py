@@ -1,0 +1,1 @@
+"""What people see: the terminal, rich reprs, charts, the explorer and the report."""

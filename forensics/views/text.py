@@ -1,0 +1,87 @@
+"""Logged text on its way to a screen or a spreadsheet. It stays text, and secrets are masked."""
+
+import re
+
+from forensics.domain.finding import Cost, Finding
+from forensics.domain.quoting import count, without_quotes
+from forensics.domain.secrets import mask
+
+# Control characters, and those that reorder or hide the text around them.
+_UNSAFE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u2028\u2029\u202a-\u202e\u2066-\u2069\ufeff\ud800-\udfff]"
+)
+_PARTS = re.compile("(«[^»]*»|`[^`\n]+`)")
+
+COLOURS = {
+    "parser": "#0072b2",
+    "template": "#e69f00",
+    "decoding": "#009e73",
+    "application": "#56b4e9",
+    "tool": "#cc79a7",
+    "model": "#d55e00",
+    "blocked, result unknown": "#f0b28a",
+    "undetermined": "#8a8f98",
+    "none": "#c9ced6",
+}
+
+
+def visible(text: str) -> str:
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def shown(text: object, redact: bool = False) -> str:
+    sentence = "" if text is None else str(text)
+    return visible(mask(without_quotes(sentence) if redact else sentence))
+
+
+def parts_of(sentence: str) -> list[tuple[str, str]]:
+    """A sentence as (kind, text), where kind is plain, logged or code."""
+    pieces = _PARTS.split(sentence)
+    return [
+        (
+            ("plain", piece)
+            if not index % 2
+            else ("logged", piece)
+            if piece[0] == "«"
+            else ("code", piece[1:-1])
+        )
+        for index, piece in enumerate(pieces)
+        if piece
+    ]
+
+
+def inert_cell(text: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless a quote stands before it."""
+    return (
+        "'" + text
+        if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+        else text
+    )
+
+
+def cost_sentence(cost: Cost) -> str:
+    parts = [
+        f"{cost.wasted_tokens:,} tokens spent on failed exchanges" if cost.wasted_tokens else "",
+        ("1 retry" if cost.retries == 1 else f"{cost.retries:,} retries") if cost.retries else "",
+        count(cost.follow_on, "follow-on failure") if cost.follow_on else "",
+        (
+            f"{count(cost.never_recovered, 'conversation')} with no good turn afterwards"
+            if cost.never_recovered
+            else ""
+        ),
+    ]
+    return "; ".join(filter(None, parts))
+
+
+def remarks(finding: Finding) -> list[str]:
+    """What else the case shows about a finding."""
+    found = list(finding.patterns)
+    if finding.looked_fine:
+        found.append(f"{finding.looked_fine:,} reached the client looking like a success.")
+    if finding.would_remain:
+        found.append(
+            f"{finding.would_remain:,} would still fail after this fix, for a second cause."
+        )
+    if cost := cost_sentence(finding.cost):
+        found.append(f"Cost: {cost}.")
+    return found
