@@ -9,6 +9,7 @@ import duckdb
 from forensics.analysis.summary import Summary, summarise
 from forensics.analysis.verdict_rows import COLUMNS, verdict_rows
 from forensics.attribution.rules import Rule, checked_rules
+from forensics.comparison_methods import ComparisonMethods
 from forensics.decoding_methods import DecodingMethods
 from forensics.domain.errors import BadArgument
 from forensics.results import ExchangeResult, Finding, Matrix, frame
@@ -32,7 +33,7 @@ def checked_target(target: float) -> float:
     return target
 
 
-class Case(DecodingMethods):
+class Case(ComparisonMethods, DecodingMethods):
     """Made by `forensics.load` or `forensics.open`. It holds no lock between calls."""
 
     def __init__(self, database: Database, target: float = 0.01) -> None:

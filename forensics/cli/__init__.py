@@ -4,11 +4,11 @@ import io
 import os
 import sys
 
-from forensics.cli import analysis, decoding, engines, notebooks, templates
+from forensics.cli import analysis, decisions, decoding, engines, notebooks, templates
 from forensics.cli.options import app
 from forensics.domain.errors import ForensicsError
 
-__all__ = ["analysis", "app", "decoding", "engines", "main", "notebooks", "templates"]
+__all__ = ["analysis", "app", "decisions", "decoding", "engines", "main", "notebooks", "templates"]
 
 
 def main() -> None:

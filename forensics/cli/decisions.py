@@ -1,0 +1,1 @@
+"""compare, suite build and suite run."""

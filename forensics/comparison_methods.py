@@ -1,0 +1,7 @@
+"""The case's methods about comparing."""
+
+from forensics.store.database import Database
+
+
+class ComparisonMethods:
+    _database: Database
