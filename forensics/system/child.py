@@ -16,9 +16,9 @@ from forensics.domain.exchange import Json
 class ChildStopped(Exception):
     """The child died or passed its deadline. The next job starts a new one."""
 
-    def __init__(self, timed_out: bool) -> None:
+    def __init__(self, timed_out: bool, status: int | None = None) -> None:
         super().__init__("it did not answer in time" if timed_out else "its process died")
-        self.timed_out = timed_out
+        self.timed_out, self.status = timed_out, status
 
 
 class Child:
@@ -71,8 +71,10 @@ class Child:
         try:
             answer: Json = json.loads(self._lines.get(timeout=seconds))
         except (queue.Empty, ValueError) as error:
+            process = self._process
             self.close()
-            raise ChildStopped(isinstance(error, queue.Empty)) from None
+            status = process.returncode if process else None
+            raise ChildStopped(isinstance(error, queue.Empty), status) from None
         except BaseException:
             # After an interrupt, the late answer must not be taken for the next job's.
             self.close()

@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from forensics.domain.exchange import Call, Request
-from forensics.domain.messages import earlier_calls, reasoning_of, said_by, text_of
+from forensics.domain.messages import calls_of, earlier_calls, reasoning_of, said_by, text_of
 from forensics.domain.quoting import as_json, code, count, listed, quote
+from forensics.domain.values import leaves
 from forensics.formats.reading import END_OF_TURN
 from forensics.schemas.tools import Tool, Toolset
 from forensics.templates.flaw import Flaw
@@ -16,6 +17,8 @@ _BOS = re.compile(
 )
 _NONE = re.compile(r"None(?<![\w ,:(=\[]None)(?![\w ,.])|None(?<=[>\n]None)")
 _PARTS_REPR = re.compile(r"\[\{'(?:type': 'text'|text': )")
+_DOUBLED_BRACES = re.compile(r'\{\{\s*"\w+":')
+_UNCLOSED_THINKING = re.compile(r"<think>(?:(?!</?think>).)*+(?!</think>)", re.S)
 _TURN_ENDS = tuple(token for token in END_OF_TURN if token not in ("<|observation|>", "</s>"))
 
 
@@ -26,6 +29,13 @@ def audit(request: Request, prompt: str, tools: Toolset | None) -> tuple[Flaw, .
 def shows(prompt: str, text: str) -> bool:
     """Whether the prompt holds `text`, as it is or as a JSON string would."""
     return text in prompt or as_json(text)[1:-1] in prompt or json.dumps(text)[1:-1] in prompt
+
+
+def some_names(names: Sequence[str], limit: int = 4) -> str:
+    shown = [code(name) for name in names[:limit]]
+    if len(names) > limit:
+        shown.append(f"{len(names) - limit} more")
+    return listed(shown)
 
 
 class _Audit:
@@ -40,10 +50,13 @@ class _Audit:
         yield from self._results()
         yield from self._calls()
         yield from self._instructions()
+        yield from self._doubled_braces()
+        yield from self._arguments_as_repr()
         yield from self._encoded_twice()
         yield from self._reprs()
         yield from self._generation_prompt()
-        yield from self._thinking()
+        yield from self._open_thinking()
+        yield from self._stripped_thinking()
         if doubled := _BOS.match(self.prompt):
             yield Flaw("doubled_bos", f"starts with {code(doubled[1])} twice", doubled.span())
 
@@ -63,41 +76,28 @@ class _Audit:
         due = [t for t in self.tools.tools.values() if self.request.named_tool in (None, t.name)]
         missing = tuple(tool.name for tool in due if not self._declared(tool))
         if missing and len(missing) == len(due):
-            yield Flaw(
-                "tools_not_rendered",
-                f"declares none of the request's {count(len(due), 'tool')}",
-                None,
-                missing,
-            )
+            sentence = f"declares none of the request's {count(len(due), 'tool')}"
+            yield Flaw("tools_not_rendered", sentence, subjects=missing)
         elif absent := tuple(name for name in missing if name not in self.prompt):
-            names = listed(
-                [*map(code, absent[:4]), *[f"{len(absent) - 4} more"] * (len(absent) > 4)]
-            )
-            yield Flaw("tools_partly_rendered", f"does not declare {names}", None, absent)
+            sentence = f"does not declare {some_names(absent)}"
+            yield Flaw("tools_partly_rendered", sentence, subjects=absent)
 
     def _declared(self, tool: Tool) -> bool:
         description = tool.description.strip().partition("\n")[0][:40]
-        if (
-            len(description) > 8
-            and shows(self.prompt, description)
-            and description not in self.said
-        ):
+        telling = len(description) > 8 and description not in self.said
+        if telling and shows(self.prompt, description):
             return True
         # The name also stands in messages and earlier calls, which declare nothing.
         mentions = self.said.count(tool.name) + sum(call.name == tool.name for call in self.calls)
         if self.prompt.count(tool.name) > mentions:
             return True
-        beside_schema = rf"{re.escape(tool.name)}(?s:.){{0,200}}?properties"
-        return (
-            bool(re.search(beside_schema, self.prompt))
-            or re.sub(r"\W", "_", tool.name) != tool.name
-            and (re.sub(r"\W", "_", tool.name) in self.prompt)
-        )
+        as_identifier = re.sub(r"\W", "_", tool.name)
+        if as_identifier != tool.name and as_identifier in self.prompt:
+            return True
+        return bool(re.search(rf"{re.escape(tool.name)}(?s:.){{0,200}}?properties", self.prompt))
 
     def _results(self) -> Iterator[Flaw]:
-        results = [
-            i for i, m in enumerate(self.request.messages) if m.get("role") in ("tool", "function")
-        ]
+        results = self._indices_of("tool", "function")
         position, lost = 0, []
         for index in results:
             text = self.texts[index].strip()
@@ -106,12 +106,15 @@ class _Audit:
                 position = found
             elif self._is_lost(index):
                 lost.append(text)
-        if lost:
-            sentence = (
-                f"lacks {len(lost)} of the request's {count(len(results), 'tool result')}, such as"
-                f" {quote(lost[-1])}"
-            )
-            yield Flaw("results_dropped", sentence, None, tuple(lost))
+        if not lost:
+            return
+        sentence = f"lacks the tool result {quote(lost[-1])}"
+        if len(lost) > 1:
+            sentence += f" and {len(lost) - 1} more"
+        yield Flaw("results_dropped", sentence, subjects=tuple(lost))
+
+    def _indices_of(self, *roles: str) -> list[int]:
+        return [i for i, one in enumerate(self.request.messages) if one.get("role") in roles]
 
     def _is_lost(self, index: int) -> bool:
         """Templates may re-encode a message, so look for the words that only it has."""
@@ -128,50 +131,65 @@ class _Audit:
         return sum(not shows(self.prompt, word) for word in words) * 2 > len(words)
 
     def _calls(self) -> Iterator[Flaw]:
-        lost = [
-            name
-            for name in dict.fromkeys(call.name for call in self.calls)
-            if self._call_is_lost(name)
-        ]
+        names = dict.fromkeys(call.name for call in self.calls)
+        lost = [name for name in names if self._call_is_lost(name)] or self._lost_parallel_calls()
         if lost:
-            named = listed(
-                [code(n) if self.tools and n in self.tools else quote(n) for n in lost[:3]]
-            )
-            yield Flaw("calls_dropped", f"lacks the earlier call to {named}", None, tuple(lost))
+            named = [code(n) if self.tools and n in self.tools else quote(n) for n in lost[:3]]
+            sentence = f"lacks an earlier call to {listed(named)}"
+            yield Flaw("calls_dropped", sentence, subjects=tuple(lost))
 
     def _call_is_lost(self, name: str) -> bool:
         tool = self.tools.tools.get(name) if self.tools else None
         declarations = int(tool is not None and self._declared(tool))
         if self.prompt.count(name) > declarations + self.said.count(name):
             return False
-        written = (as_json(c.arguments) for c in self.calls if c.name == name and c.arguments)
-        return not any(text in self.prompt and text not in self.said for text in written)
+        return not any(self._shows_arguments(call) for call in self.calls if call.name == name)
+
+    def _lost_parallel_calls(self) -> list[str]:
+        """Some templates print only the first call of a message."""
+        later = (call for message in self.request.messages for call in calls_of(message)[1:])
+        lost = (
+            call.name for call in later if _plain_values(call) and not self._shows_arguments(call)
+        )
+        return list(dict.fromkeys(lost))
+
+    def _shows_arguments(self, call: Call) -> bool:
+        """Whether they stand in the prompt more often than the messages account for."""
+        texts = [*_plain_values(call), as_json(call.arguments)] if call.arguments else []
+        return any(self.prompt.count(text) > self.said.count(text) for text in texts)
 
     def _instructions(self) -> Iterator[Flaw]:
-        for role in ("system", "developer", "user"):
-            for index, message in enumerate(self.request.messages):
-                text = self.texts[index].strip()
-                if message.get("role") == role and len(text) > 15 and self._is_lost(index):
-                    yield Flaw(
-                        "message_dropped", f"lacks the {role} message {quote(text)}", None, (text,)
-                    )
-                    return
+        for index in self._indices_of("system", "developer", "user"):
+            text, role = self.texts[index].strip(), self.request.messages[index]["role"]
+            if len(text) > 15 and self._is_lost(index):
+                sentence = f"lacks the {role} message {quote(text)}"
+                yield Flaw("message_dropped", sentence, subjects=(text,))
+                return
+
+    def _doubled_braces(self) -> Iterator[Flaw]:
+        found = _DOUBLED_BRACES.search(self.prompt)
+        if found and not self._in_request(found[0]):
+            sentence = f"shows a call with doubled braces: {quote(found[0])}"
+            yield Flaw("doubled_braces", sentence, found.span())
+
+    def _arguments_as_repr(self) -> Iterator[Flaw]:
+        for call in self.calls if "{'" in self.prompt else ():
+            written = repr(call.arguments)
+            if written.startswith("{'") and written in self.prompt and written not in self.said:
+                start = self.prompt.index(written)
+                sentence = (
+                    f"shows an earlier call's arguments as Python prints them: {quote(written)}"
+                )
+                yield Flaw("arguments_as_repr", sentence, (start, start + len(written)))
+                return
 
     def _encoded_twice(self) -> Iterator[Flaw]:
-        if "{{" in self.prompt and (found := re.search(r'\{\{\s*"\w+":', self.prompt)):
-            if not self._in_request(found[0]):
-                yield Flaw(
-                    "doubled_braces",
-                    f"shows a call with doubled braces: {quote(found[0])}",
-                    found.span(),
-                )
-        if '\\"' in self.prompt:
-            for call in self.calls:
-                if span := self._quoted_arguments(call):
-                    shown = quote(self.prompt[span[0] : span[1]])
-                    sentence = f"shows an earlier call's arguments as a quoted string: {shown}"
-                    yield Flaw("arguments_encoded_twice", sentence, span)
-                    return
+        for call in self.calls if '\\"' in self.prompt else ():
+            if span := self._quoted_arguments(call):
+                shown = quote(self.prompt[span[0] : span[1]])
+                sentence = f"shows an earlier call's arguments as a quoted string: {shown}"
+                yield Flaw("arguments_encoded_twice", sentence, span)
+                return
 
     def _quoted_arguments(self, call: Call) -> tuple[int, int] | None:
         if not isinstance(call.arguments, dict) or not call.arguments:
@@ -208,32 +226,32 @@ class _Audit:
             )
             yield Flaw("no_generation_prompt", sentence, (max(0, len(tail) - 50), len(self.prompt)))
 
-    def _thinking(self) -> Iterator[Flaw]:
+    def _open_thinking(self) -> Iterator[Flaw]:
+        if not self._indices_of("assistant") or "<think>" in self.said:
+            return
         history = self.prompt.rstrip().removesuffix("<think>")
-        if (
-            "<think>" in history
-            and "<think>" not in self.said
-            and (self.calls or said_by(self.request.messages, "assistant"))
-        ):
-            # Instructions may mention the tag, so only what follows the first user message counts.
-            first = next(iter(said_by(self.request.messages, "user")), "")
-            start = max(0, history.find(first.strip()[:200]))
-            if found := re.compile(r"<think>(?:(?!</think>).)*?(?=<think>|\Z)", re.S).search(
-                history, start
-            ):
-                span = (found.start(), min(found.end(), found.start() + 80))
-                yield Flaw(
-                    "thinking_left_open",
-                    "opens `<think>` in an earlier turn and never closes it",
-                    span,
-                )
-        # Dropping the thinking of finished turns is by design; within a turn the model needs it.
+        # Instructions may mention the tag, so only what follows the first user message counts.
+        first = next(iter(said_by(self.request.messages, "user")), "")
+        start = max(0, history.find(first.strip()[:200]))
+        if found := _UNCLOSED_THINKING.search(history, start):
+            sentence = "opens `<think>` in an earlier turn and never closes it"
+            yield Flaw(
+                "thinking_left_open", sentence, (found.start(), found.start() + len("<think>"))
+            )
+
+    def _stripped_thinking(self) -> Iterator[Flaw]:
+        """Dropping the thinking of finished turns is by design. Within a turn the model needs it."""
         for message in reversed(self.request.messages):
             if message.get("role") == "user":
-                break
+                return
             thought = reasoning_of(message).strip()
             if thought and not shows(self.prompt, thought[:80]):
-                yield Flaw(
-                    "thinking_stripped", f"lacks the thinking of the current turn: {quote(thought)}"
-                )
-                break
+                sentence = f"lacks the thinking of the current turn: {quote(thought)}"
+                yield Flaw("thinking_stripped", sentence)
+                return
+
+
+def _plain_values(call: Call) -> list[str]:
+    """The values that every format writes as they are."""
+    values = (str(value) for _, value in leaves(call.arguments) if type(value) in (str, int))
+    return [value for value in values if re.fullmatch(r"[A-Za-z0-9 _.-]{3,80}", value)]

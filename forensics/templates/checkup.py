@@ -4,20 +4,31 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from forensics.domain.errors import BadArgument
 from forensics.domain.exchange import Call, Deployment, Request
-from forensics.domain.quoting import code, listed
-from forensics.domain.values import Path, dotted
+from forensics.domain.quoting import code
+from forensics.domain.values import Path
 from forensics.domain.verdict import Violation
 from forensics.formats.declared import branches
-from forensics.schemas.tools import toolset
+from forensics.schemas.tools import Toolset, toolset
 from forensics.templates.audit import audit
-from forensics.templates.declarations import lost_constraint
+from forensics.templates.declarations import lost_constraint, shows_argument
 from forensics.templates.difference import prompt_difference
-from forensics.templates.probe import FIRST, SECOND, TOOL, answering, calling, conversation, probe
+from forensics.templates.flaw import FlawKind
+from forensics.templates.probe import (
+    FIRST,
+    RESULT,
+    SECOND,
+    TOOL,
+    answering,
+    calling,
+    conversation,
+    probe,
+)
 from forensics.templates.rendering import render
+from forensics.templates.sandbox import Rendering, is_jinja
 from forensics.templates.sources import Template
 
-_RESULT = "Pontoon Quillon, code 48213"
 _KEYWORDS = (
     "type",
     "enum",
@@ -30,7 +41,7 @@ _KEYWORDS = (
     "minItems",
     "maxItems",
 )
-_FOREIGN = {"type": "string", "enum": ["부산", "函館"]}
+_FOREIGN = {"type": "object", "properties": {"to": {"type": "string", "enum": ["부산", "函館"]}}}
 _NESTED = {
     "type": "object",
     "properties": {
@@ -69,12 +80,33 @@ class Checkup:
     difference: list[str] | None = None
 
 
+@dataclass(frozen=True)
+class _Trial:
+    """A request to render, the flaws that it must not show, and the text that it must."""
+
+    name: str
+    request: Request
+    flaws: tuple[FlawKind, ...] = ()
+    needs: tuple[str, ...] = ()
+    needs_constraints: bool = False
+
+
 def check_template(
     template: Template, tools: list[Any] | None = None, reference: Template | None = None
 ) -> Checkup:
-    deployment = Deployment(special_tokens=template.special_tokens)
-    probed = probe(template.text, deployment)
+    for one in filter(None, (template, reference)):
+        if not is_jinja(one.text):
+            raise BadArgument(
+                f"{one.name} is a Go template, as Ollama uses, and only Jinja can be rendered here."
+                " Log the prompts instead, and those are audited."
+            )
+    probed = probe(template.text, Deployment())
     taught = probed.teaches
+    plain = _render(template, conversation())
+    if plain.text is None:
+        checks = [Check("every request with tools", False, plain.failure)]
+    else:
+        checks = [_check(template, trial) for trial in _trials(tools)]
     checkup = Checkup(
         template.name,
         taught.name if taught else None,
@@ -82,115 +114,119 @@ def check_template(
         taught.parsers("vllm") if taught else [],
         taught.parsers("sglang") if taught else [],
         probed.opens_thinking,
-        list(_checks(template.text, deployment, tools)),
+        checks,
     )
-    if reference is None:
-        return checkup
-    request = conversation(calling(FIRST), answering(FIRST, _RESULT), tools=tools)
+    return _compared(checkup, template, reference, tools) if reference else checkup
+
+
+def _compared(
+    checkup: Checkup, template: Template, reference: Template, tools: list[Any] | None
+) -> Checkup:
+    request = conversation(calling(FIRST), answering(FIRST, RESULT), tools=tools)
+    # A bare .jinja file has no special tokens, which is no difference between the templates.
+    tokens = reference.special_tokens | template.special_tokens
     ours, theirs = (
-        render(one.text, request, deployment).text or "" for one in (template, reference)
+        _render(replace(one, special_tokens=tokens), request) for one in (template, reference)
     )
-    other = probe(reference.text, deployment).teaches
+    taught = probe(reference.text, Deployment()).teaches
     return replace(
         checkup,
-        reference_format=other.name if other else None,
-        difference=prompt_difference(ours, theirs),
+        reference_format=taught.name if taught else None,
+        difference=prompt_difference(ours.text or ours.failure, theirs.text or theirs.failure),
     )
 
 
-def _function(name: str, schema: Any) -> Any:
-    return {
-        "type": "function",
-        "function": {
-            "name": name,
-            "description": "Plan a crossing of the strait.",
-            "parameters": schema,
-        },
-    }
+def _render(template: Template, request: Request, engine: str | None = None) -> Rendering:
+    deployment = Deployment(engine=engine, special_tokens=template.special_tokens)
+    return render(template.text, request, deployment)
 
 
-def _checks(template: str, deployment: Deployment, tools: list[Any] | None) -> Iterator[Check]:
-    def check(
-        name: str, request: Request, *kinds: str, needs: tuple[str, ...] = (), schemas: bool = False
-    ) -> Check:
-        rendering = render(template, request, deployment)
-        if rendering.text is None:
-            line = f" at line {rendering.line}" if rendering.line else ""
-            return Check(name, False, f"rendering fails{line}: {rendering.error}")
-        offered = toolset(request.tools or [])
-        losses = [
-            f"the prompt {flaw.sentence}"
-            for flaw in audit(request, rendering.text, offered)
-            if flaw.kind in kinds
-        ]
-        losses += [f"the prompt lacks {code(text)}" for text in needs if text not in rendering.text]
-        if schemas and not losses:
-            losses = list(_lost_constraints(rendering.text, request))
-        return Check(
-            name,
-            not losses,
-            listed([*losses[:4], *[f"{len(losses) - 4} more"] * (len(losses) > 4)]),
-        )
+def _crossing(schema: Any) -> Any:
+    description = "Plan a crossing of the strait."
+    function = {"name": "plan_crossing", "description": description, "parameters": schema}
+    return {"type": "function", "function": function}
 
-    answered = (calling(FIRST), answering(FIRST, _RESULT))
-    offered = conversation(tools=tools or [TOOL, _function("plan_crossing", _NESTED)])
-    foreign = Call(FIRST.name, {"harbour": "Tromsø 港"}, id=FIRST.id)
-    absent = ("tools_not_rendered", "tools_partly_rendered")
-    yield check("tools", offered, *absent)
-    yield check("schemas", offered, *absent, schemas=True)
-    yield check(
-        "earlier calls",
-        conversation(*answered),
-        "calls_dropped",
+
+def _trials(tools: list[Any] | None) -> list[_Trial]:
+    offered = conversation(tools=tools or [TOOL, _crossing(_NESTED)])
+    call, answer = calling(FIRST), answering(FIRST, RESULT)
+    parallel = conversation(calling(FIRST, SECOND), answer, answering(SECOND, "Jetty Marlow"))
+    in_parts = conversation(call, answering(FIRST, [{"type": "text", "text": RESULT}]))
+    abroad = Call(FIRST.name, {"harbour": "Tromsø 港"}, id=FIRST.id)
+    foreign = conversation(
+        calling(abroad), answering(abroad, "계류 완료"), tools=[TOOL, _crossing(_FOREIGN)]
+    )
+    absent: tuple[FlawKind, ...] = ("tools_not_rendered", "tools_partly_rendered")
+    mangled: tuple[FlawKind, ...] = (
         "arguments_encoded_twice",
         "doubled_braces",
-        needs=("Vardholm",),
+        "arguments_as_repr",
     )
-    yield check(
-        "parallel calls",
-        conversation(calling(FIRST, SECOND), answered[1], answering(SECOND, "Jetty Marlow")),
-        needs=("Vardholm", "Kelsmouth", "Marlow"),
-    )
-    yield check("tool results", conversation(*answered), "results_dropped")
-    yield check(
-        "tool results in parts",
-        conversation(answered[0], answering(FIRST, [{"type": "text", "text": _RESULT}])),
-        "results_dropped",
-        "repr_in_prompt",
-    )
-    yield check(
-        "null content", conversation(calling(FIRST, content=None), answered[1]), "repr_in_prompt"
-    )
-    wide = [TOOL, _function("plan_crossing", {"type": "object", "properties": {"to": _FOREIGN}})]
-    yield check(
-        "non-ASCII text",
-        conversation(calling(foreign), answering(foreign, "계류 완료"), tools=wide),
-        needs=("Tromsø 港", "계류 완료", "函館"),
-    )
-    yield check("generation prompt", conversation(), "no_generation_prompt")
+    return [
+        _Trial("tools", offered, absent),
+        _Trial("schemas", offered, absent, needs_constraints=True),
+        _Trial(
+            "earlier calls", conversation(call, answer), ("calls_dropped", *mangled), ("Vardholm",)
+        ),
+        _Trial(
+            "parallel calls",
+            parallel,
+            ("calls_dropped", "results_dropped"),
+            ("Vardholm", "Kelsmouth"),
+        ),
+        _Trial("tool results", conversation(call, answer), ("results_dropped",)),
+        _Trial("tool results in parts", in_parts, ("results_dropped", "repr_in_prompt")),
+        _Trial(
+            "null content", conversation(calling(FIRST, content=None), answer), ("repr_in_prompt",)
+        ),
+        _Trial("non-ASCII text", foreign, needs=("Tromsø 港", "계류 완료", "函館")),
+        _Trial("generation prompt", conversation(), ("no_generation_prompt",)),
+    ]
 
 
-def _lost_constraints(prompt: str, request: Request) -> Iterator[str]:
-    tools = toolset(request.tools or [])
+def _check(template: Template, trial: _Trial) -> Check:
+    losses = _losses(_render(template, trial.request), trial)
+    if not losses:
+        return Check(trial.name, True)
+    detail = "; ".join(losses[:4])
+    if len(losses) > 4:
+        detail += f"; and {len(losses) - 4} more"
+    if not _losses(_render(template, trial.request, "vllm"), trial):
+        detail += " (not on a current vLLM, which changes the messages first)"
+    return Check(trial.name, False, detail)
+
+
+def _losses(rendering: Rendering, trial: _Trial) -> list[str]:
+    prompt = rendering.text
+    if prompt is None:
+        return [rendering.failure]
+    tools = toolset(trial.request.tools or [])
+    flaws = [flaw for flaw in audit(trial.request, prompt, tools) if flaw.kind in trial.flaws]
+    if flaws:
+        return [f"the prompt {flaw.sentence}" for flaw in flaws]
+    if trial.needs_constraints:
+        return list(_lost_constraints(prompt, tools))
+    return [f"the prompt lacks {code(text)}" for text in trial.needs if text not in prompt]
+
+
+def _lost_constraints(prompt: str, tools: Toolset) -> Iterator[str]:
     for tool in tools.tools.values():
-        hidden: list[Path] = []
+        undeclared: list[Path] = []
         for path, keyword, constraint in _constraints(tool.schema, tool.schema, ()):
-            if any(path[: len(parent)] == parent for parent in hidden):
+            if any(path[: len(parent)] == parent for parent in undeclared):
                 continue
-            if loss := lost_constraint(
-                prompt, tool, tools, Violation(tool.name, path, keyword, (), constraint, "")
-            ):
-                hidden += [path] * (f"declare {code(dotted(path))}" in loss)
-                yield f"for {code(tool.name)} it {loss}"
+            violation = Violation(tool.name, path, keyword, (), constraint, "")
+            if loss := lost_constraint(prompt, tool, tools, violation):
+                yield f"for {code(tool.name)} the prompt {loss}"
+            if not shows_argument(prompt, tool, tools, path):
+                undeclared.append(path)
 
 
 def _constraints(schema: Any, root: Any, path: Path) -> Iterator[tuple[Path, str, Any]]:
     for branch in branches(schema, root) if len(path) < 6 else ():
-        yield from (
-            (path, keyword, branch[keyword])
-            for keyword in _KEYWORDS
-            if path and keyword in branch and branch[keyword] != "null"
-        )
+        for keyword in _KEYWORDS:
+            if path and keyword in branch and branch[keyword] != "null":
+                yield path, keyword, branch[keyword]
         properties = branch.get("properties")
         for key, inner in properties.items() if isinstance(properties, dict) else ():
             yield from _constraints(inner, root, (*path, key))

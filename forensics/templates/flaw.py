@@ -10,6 +10,7 @@ FlawKind = Literal[
     "calls_dropped",
     "message_dropped",
     "arguments_encoded_twice",
+    "arguments_as_repr",
     "doubled_braces",
     "repr_in_prompt",
     "no_generation_prompt",

@@ -10,10 +10,12 @@ from forensics.domain.values import same
 from forensics.formats.catalogue import FORMATS, Format
 from forensics.formats.identify import format_taught
 from forensics.schemas.tools import toolset
+from forensics.templates import sandbox
 from forensics.templates.audit import audit
 from forensics.templates.flaw import Flaw
-from forensics.templates.rendering import render
+from forensics.templates.rendering import render, template_variables
 
+_THINKING_OPENERS = tuple({format.thinking[0] for format in FORMATS})
 _SCHEMA = {
     "type": "object",
     "properties": {
@@ -33,6 +35,7 @@ TOOL = {
 # Nine letters and digits: the only ids that Mistral's templates take.
 FIRST = Call("reserve_mooring", {"harbour": "Vardholm", "berths": 2}, id="probe0001")
 SECOND = Call("reserve_mooring", {"harbour": "Kelsmouth", "berths": 3}, id="probe0002")
+RESULT = "Pontoon Quillon, code 48213"
 ASKED = {"role": "user", "content": "Please find my two boats somewhere to stay overnight."}
 
 
@@ -73,28 +76,46 @@ def probe(template: str, deployment: Deployment) -> Probe:
 def _probe(template: str, engine: str | None, version: str | None) -> Probe:
     deployment = Deployment(engine=engine, engine_version=version)
     first_turn = render(template, conversation(), deployment)
-    request = conversation(calling(FIRST), answering(FIRST, "Pontoon Quillon, code 48213"))
-    second_turn = render(template, request, deployment)
-    text = second_turn.text or first_turn.text or ""
-    readable = _read_back(text.partition(ASKED["content"])[2])
+    answered = conversation(calling(FIRST), answering(FIRST, RESULT))
+    second_turn = render(template, answered, deployment)
+    readable = _read_back(second_turn.text) or _read_back(_coaxed(template))
     told = format_taught(first_turn.text or "")
     teaches = told if told in readable or not readable else readable[0]
-    flaws = audit(request, text, toolset([TOOL])) if second_turn.text is not None else ()
-    thinking = tuple({format.thinking[0] for format in FORMATS})
-    opens = (first_turn.text or "").rstrip().endswith(thinking)
+    flaws = () if second_turn.text is None else audit(answered, second_turn.text, toolset([TOOL]))
+    opens = opens_thinking(first_turn.text or "")
     return Probe(teaches, readable, flaws, first_turn.error or second_turn.error, opens)
 
 
-def _read_back(text: str) -> tuple[Format, ...]:
-    """The formats that read the probe's call, the one that accounts for most markup first."""
-    found = []
-    for format in FORMATS:
-        for attempt in format.syntax.scan(text, 0, {FIRST.name: _SCHEMA}):
-            sound = all(defect.kind == "call_id" for defect in attempt.defects)
-            named = attempt.name in (FIRST.name, FIRST.id)
-            if sound and named and same(attempt.arguments, FIRST.arguments):
-                exact = format.syntax.write([FIRST]) in text
-                found.append((attempt.start - attempt.end, not exact, len(found), format))
-                break
-    widest = min((width for width, *_ in found), default=0)
-    return tuple(format for width, _, _, format in sorted(found) if width == widest)
+def opens_thinking(prompt: str) -> bool:
+    return prompt[-40:].rstrip().endswith(_THINKING_OPENERS)
+
+
+def _coaxed(template: str) -> str:
+    """A call from a template that prints one only with null content or arguments as text."""
+    for content in (None, ""):
+        request = conversation(calling(FIRST, content=content), answering(FIRST, RESULT))
+        decoded = template_variables(template, request, Deployment())
+        for variables in (decoded, decoded | {"messages": request.messages}):
+            text = sandbox.run(template, variables).text
+            if text and FIRST.arguments["harbour"] in text:
+                return text
+    return ""
+
+
+def _read_back(prompt: str | None) -> tuple[Format, ...]:
+    """The formats that read the probe's call and account for most of its markup."""
+    text = (prompt or "").partition(ASKED["content"])[2]
+    widths = {format: width for format in FORMATS if (width := _width_of_call(text, format))}
+    widest = max(widths.values(), default=0)
+    best = (format for format, width in widths.items() if width == widest)
+    # Among formats that differ in white space alone, the one that matches it comes first.
+    return tuple(sorted(best, key=lambda format: format.syntax.write([FIRST]) not in text))
+
+
+def _width_of_call(text: str, format: Format) -> int:
+    for attempt in format.syntax.scan(text, 0, {FIRST.name: _SCHEMA}):
+        sound = all(defect.kind == "call_id" for defect in attempt.defects)
+        named = attempt.name in (FIRST.name, FIRST.id)
+        if sound and named and same(attempt.arguments, FIRST.arguments):
+            return attempt.end - attempt.start
+    return 0

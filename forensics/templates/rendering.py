@@ -31,22 +31,27 @@ def encoder_of(deployment: Deployment) -> str | None:
 def render(
     template: str, request: Request, deployment: Deployment, now: datetime | None = None
 ) -> Rendering:
+    return sandbox.run(template, template_variables(template, request, deployment), now)
+
+
+def template_variables(template: str, request: Request, deployment: Deployment) -> Json:
     body = request.body
-    extra = body.get("chat_template_kwargs")
-    variables = {
+    variables: Json = {
         "bos_token": "",
         "eos_token": "",
         **(deployment.special_tokens or {}),
-        **({"reasoning_effort": body["reasoning_effort"]} if body.get("reasoning_effort") else {}),
         "add_generation_prompt": body.get(
             "add_generation_prompt", not body.get("continue_final_message")
         ),
         "documents": body.get("documents"),
-        **(extra if isinstance(extra, dict) else {}),
-        "messages": [_message(m, template, deployment) for m in request.messages],
-        "tools": _tools(request, deployment),
     }
-    return sandbox.run(template, variables, now)
+    if body.get("reasoning_effort"):
+        variables["reasoning_effort"] = body["reasoning_effort"]
+    if isinstance(body.get("chat_template_kwargs"), dict):
+        variables |= body["chat_template_kwargs"]
+    variables["messages"] = [_message(one, template, deployment) for one in request.messages]
+    variables["tools"] = _tools(request, deployment)
+    return variables
 
 
 def _tools(request: Request, deployment: Deployment) -> list[Any] | None:

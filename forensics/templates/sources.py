@@ -2,14 +2,14 @@
 
 import json
 import re
-import struct
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
 
 from forensics.domain.errors import BadArgument, Unreachable
 from forensics.domain.exchange import Json
+from forensics.templates.gguf import is_gguf, read_header, special_tokens
 
+_MAX_BYTES = 64 * 2**20
 _HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*")
 _FILE_ENDINGS = (".jinja", ".jinja2", ".j2", ".json", ".gguf", ".txt")
 _TEMPLATE_FILES = (
@@ -90,26 +90,31 @@ def load_template(source: str | Path) -> Template:
 
 
 def _from_file(path: Path) -> Template | None:
-    with path.open("rb") as file:
-        if file.read(4) == b"GGUF":
-            return _from_gguf(file, path)
+    if is_gguf(path):
+        return _from_gguf(path)
+    if path.stat().st_size > _MAX_BYTES:
+        raise BadArgument(f"{path} is too large to be a template. Give the model's folder instead.")
     if path.suffix == ".json":
         return _from_config(read_json_file(path), path.name)
     try:
-        return Template(path.read_text("utf-8-sig"), path.name)
+        text = path.read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise BadArgument(f"{path} is not UTF-8 text. Save the template as UTF-8.") from None
+    return Template(text, path.name) if text.strip() else None
 
 
 def _from_model(source: str) -> Template | None:
     config_file = model_file(source, "tokenizer_config.json")
     config = read_json_file(config_file) if config_file else {}
-    name = source if is_hub_name(source) else Path(source).resolve().name
+    folder = None if is_hub_name(source) else Path(source).expanduser().resolve()
+    name = folder.name if folder else source
     for file_name in _TEMPLATE_FILES:
         if (path := model_file(source, file_name)) and (found := _from_file(path)):
             return Template(found.text, name, _special_tokens(config))
-    gguf = None if is_hub_name(source) else next(iter(sorted(Path(source).glob("*.gguf"))), None)
-    return _from_config(config, name) or (_from_file(gguf) if gguf else None)
+    if found := _from_config(config, name):
+        return found
+    gguf = min(folder.glob("*.gguf"), default=None) if folder else None
+    return _from_file(gguf) if gguf else None
 
 
 def _from_config(config: Json, name: str) -> Template | None:
@@ -122,49 +127,15 @@ def _from_config(config: Json, name: str) -> Template | None:
 
 
 def _special_tokens(config: Json) -> Json:
-    tokens = {
-        k: v.get("content") if isinstance(v, dict) else v
-        for k, v in config.items()
-        if k.endswith("_token")
-    }
-    return {key: token for key, token in tokens.items() if isinstance(token, str)}
+    tokens = {}
+    for key, entry in config.items():
+        token = entry.get("content") if isinstance(entry, dict) else entry
+        if key.endswith("_token") and isinstance(token, str):
+            tokens[key] = token
+    return tokens
 
 
-# GGUF's value types by number, as `struct` codes. 8 is a string and 9 an array.
-_GGUF_SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
-
-
-def _from_gguf(file: IO[bytes], path: Path) -> Template | None:
-    """Only the header's key-value pairs are read, never the weights."""
-    size = path.stat().st_size
-
-    def scalar(code: str) -> Any:
-        return struct.unpack("<" + code, file.read(struct.calcsize(code)))[0]
-
-    def length() -> int:
-        if (number := scalar("Q")) > min(size, 2**26):
-            raise ValueError("a length beyond the file's end")
-        return int(number)
-
-    def value(kind: int) -> Any:
-        if kind == 8:
-            return file.read(length()).decode(errors="replace")
-        if kind == 9:
-            inner = scalar("I")
-            return [value(inner) for _ in range(length())]
-        return scalar(_GGUF_SCALARS[kind])
-
-    try:
-        scalar("I"), scalar("Q")  # version, tensors
-        pairs = {value(8): value(scalar("I")) for _ in range(length())}
-        vocabulary = pairs.get("tokenizer.ggml.tokens", [])
-        numbers = {f"{n}_token": pairs.get(f"tokenizer.ggml.{n}_token_id") for n in ("bos", "eos")}
-        tokens = {
-            name: vocabulary[n] for name, n in numbers.items() if n is not None and vocabulary
-        }
-    except (struct.error, ValueError, LookupError, TypeError, RecursionError):
-        raise BadArgument(
-            f"The header of {path} is damaged or cut short. Download the file again."
-        ) from None
-    text = pairs.get("tokenizer.chat_template.tool_use") or pairs.get("tokenizer.chat_template")
-    return Template(text, path.name, tokens) if isinstance(text, str) else None
+def _from_gguf(path: Path) -> Template | None:
+    header = read_header(path)
+    text = header.get("tokenizer.chat_template.tool_use") or header.get("tokenizer.chat_template")
+    return Template(text, path.name, special_tokens(header)) if isinstance(text, str) else None

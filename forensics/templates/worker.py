@@ -6,21 +6,26 @@ template can reach; the limits here and the parent's deadline bound what it can 
 
 import inspect
 import json
+import os
+import signal
 import sys
+import threading
+import time
 import traceback
-from contextlib import suppress
+import tracemalloc
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, ClassVar, NoReturn
 
 import jinja2
-from jinja2 import meta, nodes
+from jinja2 import nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 MEMORY_BYTES = 768 * 2**20
 MAX_PROMPT_CHARACTERS = 32 * 2**20
+TOO_LARGE = {"error": "it asks for more memory than any prompt needs", "runaway": True}
 
 
 class Generation(Extension):
@@ -95,62 +100,81 @@ def is_content(node: nodes.Node | None) -> bool:
     return isinstance(node, nodes.Getattr) and node.attr == "content"
 
 
+def loops_in_macro(tree: nodes.Template, macro: nodes.Macro) -> bool:
+    """Whether the macro is handed a message's content, and loops over it."""
+    looped = {getattr(loop.iter, "name", None) for loop in macro.find_all(nodes.For)}
+    for call in tree.find_all(nodes.Call):
+        if isinstance(call.node, nodes.Name) and call.node.name == macro.name:
+            passed = zip(macro.args, call.args, strict=False)
+            if any(parameter.name in looped and is_content(given) for parameter, given in passed):
+                return True
+    return False
+
+
 def examine(job: dict[str, Any]) -> dict[str, Any]:
     """What engines look for in a template's syntax tree to decide how to pass content."""
     tree = ENVIRONMENT.parse(job["template"])
-    calls = [call for call in tree.find_all(nodes.Call) if isinstance(call.node, nodes.Name)]
-    through_macro = False
-    for macro in tree.find_all(nodes.Macro):
-        bound = {
-            parameter.name
-            for call in calls
-            if getattr(call.node, "name", None) == macro.name
-            for parameter, given in zip(macro.args, call.args, strict=False)
-            if is_content(given)
-        }
-        loops = (getattr(loop.iter, "name", None) for loop in macro.find_all(nodes.For))
-        through_macro |= any(name in bound for name in loops)
     return {
         "loops_over_content": any(is_content(loop.iter) for loop in tree.find_all(nodes.For)),
-        "loops_in_macro": through_macro,
-        "variables": sorted(meta.find_undeclared_variables(tree)),
+        "loops_in_macro": any(loops_in_macro(tree, macro) for macro in tree.find_all(nodes.Macro)),
     }
+
+
+def line_of(error: Exception) -> int | None:
+    if isinstance(error, jinja2.TemplateSyntaxError):
+        return error.lineno
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    return next((frame.lineno for frame in frames if frame.filename == "<template>"), None)
 
 
 def answer(job: dict[str, Any]) -> dict[str, Any]:
     try:
         return render(job) if "variables" in job else examine(job)
-    except (MemoryError, OverflowError):
-        return {"error": "it asks for more memory than any prompt needs", "runaway": True}
+    except MemoryError:
+        return TOO_LARGE
     except Exception as error:
-        lines = [
-            f.lineno
-            for f in traceback.extract_tb(error.__traceback__)
-            if f.filename == "<template>"
-        ]
-        line = getattr(error, "lineno", None) or (lines[-1] if lines else None)
-        return {"error": str(error)[:500] or type(error).__name__, "line": line}
+        return {"error": str(error)[:500] or type(error).__name__, "line": line_of(error)}
 
 
-def limit(name: str, value: int) -> None:
-    """Where the system has no such limit, the parent's deadline is the only bound."""
-    with suppress(ImportError, ValueError, OSError, AttributeError):
+def cap_memory() -> None:
+    """Only Linux enforces a limit on the address space. Elsewhere a thread keeps watch."""
+    if sys.platform == "linux":
         import resource
 
-        kind = getattr(resource, name)
-        resource.setrlimit(kind, (value, resource.getrlimit(kind)[1]))
+        ceiling = resource.getrlimit(resource.RLIMIT_AS)[1]
+        if ceiling == resource.RLIM_INFINITY or ceiling > MEMORY_BYTES:
+            resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, ceiling))
+    else:
+        tracemalloc.start()
+        threading.Thread(target=watch_memory, daemon=True).start()
+
+
+def watch_memory() -> NoReturn:
+    while tracemalloc.get_traced_memory()[1] < MEMORY_BYTES // 2:
+        time.sleep(0.01)
+    print(json.dumps(TOO_LARGE), flush=True)
+    os._exit(1)
+
+
+def cap_processor_time(seconds: float) -> None:
+    """The timer's signal ends the process even inside one long operation, such as `9**9**9`.
+
+    It counts processor time, so a busy machine makes no sound template look like a runaway.
+    Windows has no such timer, and leaves it to the parent's deadline.
+    """
+    if hasattr(signal, "setitimer"):
+        signal.setitimer(signal.ITIMER_PROF, seconds)
 
 
 def main() -> None:
-    from time import process_time
-
-    limit("RLIMIT_AS", MEMORY_BYTES)
-    limit("RLIMIT_CORE", 0)
+    cap_memory()
     print("{}", flush=True)
     for line in sys.stdin:
-        # Ends a runaway template even if the parent died before its deadline.
-        limit("RLIMIT_CPU", int(process_time()) + 30)
-        print(json.dumps(answer(json.loads(line))), flush=True)
+        job = json.loads(line)
+        cap_processor_time(job["seconds"])
+        reply = answer(job)
+        cap_processor_time(0)
+        print(json.dumps(reply), flush=True)
 
 
 if __name__ == "__main__":
