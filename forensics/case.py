@@ -12,11 +12,13 @@ from forensics.attribution.rules import Rule, checked_rules
 from forensics.comparison_methods import ComparisonMethods
 from forensics.decoding_methods import DecodingMethods
 from forensics.domain.errors import BadArgument
+from forensics.domain.exchange import Json
+from forensics.domain.quoting import without_quotes
 from forensics.results import ExchangeResult, Finding, Matrix, frame
 from forensics.store import notes
 from forensics.store.database import Database, scalar
 from forensics.store.records import fetch_records, pages, rewrite
-from forensics.views.progress import progress_bar
+from forensics.views.progress import progress_bar, tell
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -162,6 +164,25 @@ class Case(ComparisonMethods, DecodingMethods):
             for page in pages(keys):
                 rewrite(connection, fetch_records(connection, page), own_rules)
                 progress(page[-1], keys[-1])
+
+    def replay(self) -> "pd.DataFrame":
+        """Run the failures, and a sample of the rest, through the installed engines' own code.
+
+        Returns one row for each deployment and mechanism. The table `replays` has every run.
+        """
+        from forensics.experiments.replay import COLUMNS
+
+        return frame(self._replay(), COLUMNS)
+
+    def _replay(self, redact: bool = False) -> list[Json]:
+        from forensics.experiments.replay import replay_case, replay_notes, replay_summary
+
+        with progress_bar("Replaying") as progress:
+            replay_case(self._database, progress)
+        summary = replay_summary(self._database)
+        for note in replay_notes(summary):
+            tell(without_quotes(note) if redact else note)
+        return summary
 
     def matrix(
         self, parsers: Iterable[str] | None = None, templates: Iterable[str | Path] | None = None

@@ -137,7 +137,7 @@ class Matrix:
 
     def chart(self) -> Any:
         """The matrix as an Altair heat map."""
-        from forensics.views.charts import matrix_chart
+        from forensics.views.matrix_chart import matrix_chart
 
         return matrix_chart(self._result.rows)
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from forensics.cli.engines import Replay
 from forensics.cli.options import Db, Loading, Paths, Rows, RowsFormat, Target, app, loads
 
 
@@ -21,27 +22,38 @@ def analyze(
         bool, Option("--redact", help="Leave all logged conversation text out.")
     ] = False,
     target: Target = "1%",
+    replay: Replay = False,
 ) -> None:
     """Load logs, judge every exchange, and print the findings."""
     from forensics.views.progress import tell
     from forensics.views.terminal import print_summary
 
     case = loading.case(paths, db, target)
+    if replay:
+        case._replay(redact)
+    # The report comes first, so that a pipe which closes early does not cost it.
+    report = case.report(html, redact=redact) if html else None
     print_summary(case._summary(), redact)
-    if html:
-        tell(f"\nWrote {case.report(html, redact=redact)}")
+    if report:
+        tell(f"\nWrote {report}")
 
 
 @app.command()
 @loads
 def verdicts(
-    loading: Loading, paths: Paths = None, db: Db = None, format: RowsFormat = Rows.table
+    loading: Loading,
+    paths: Paths = None,
+    db: Db = None,
+    format: RowsFormat = Rows.table,
+    replay: Replay = False,
 ) -> None:
     """Print one row for each exchange, healthy ones too."""
     from forensics.analysis.verdict_rows import verdict_rows
     from forensics.views.terminal import print_rows
 
     case = loading.case(paths, db)
+    if replay:
+        case._replay()
     print_rows(
         verdict_rows(case._database),
         format,

@@ -73,13 +73,24 @@ def was_valid(facts: Facts) -> bool:
 
 def would_be_valid(facts: Facts, calls: Sequence[Call]) -> bool:
     """Whether a client that got `calls` got all that was attempted, and all of it fits its schema."""
+    return _is_valid(_with_delivered(facts, calls))
+
+
+def would_be_intact(facts: Facts, calls: Sequence[Call]) -> bool:
+    """Whether `calls` are what the model wrote. One to a tool that was not offered may be dropped."""
+    delivery = match_delivery(_with_delivered(facts, calls))
+    owed = [attempt for attempt in delivery.undelivered if facts.is_offered(attempt.name)]
+    return not owed and not delivery.unexplained
+
+
+def _with_delivered(facts: Facts, calls: Sequence[Call]) -> Facts:
     response = replace(facts.response or Response(), calls=tuple(calls))
     capture = replace(
         facts.capture, lacks=tuple(one for one in facts.capture.lacks if one != "names")
     )
     other = Facts(replace(facts.exchange, response=response, error=None, capture=capture))
     other.output = facts.output and replace(facts.output, whole=True)
-    return _is_valid(other)
+    return other
 
 
 def _is_valid(facts: Facts) -> bool:

@@ -1,12 +1,13 @@
 """Every format that we read, as data. To add one, add a declaration and an example to the tests.
 
 `models` is matched against the model's name in lower case. In `vllm`, `sglang` and `ollama`, the
-first parser is the one to recommend; the others read the format too.
+first parser is the one to recommend, and the second the one to try next; all read the format.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from forensics.formats.channels import Channels
+from forensics.formats.element_calls import ElementCalls
 from forensics.formats.json_calls import JsonCalls, NamedJson
 from forensics.formats.literal_calls import BraceCalls, PythonCalls
 from forensics.formats.syntax import Syntax
@@ -23,12 +24,16 @@ class Format:
     sglang: str = ""
     ollama: str = ""
     thinking: tuple[str, str] = ("<think>", "</think>")
+    reasoning: tuple[str, str] = ("", "")  # the usual reasoning parser in vLLM, and in SGLang
     fenced: bool = False  # a code fence around the calls is part of the format
 
     def parsers(self, engine: str) -> list[str]:
         return {"vllm": self.vllm, "sglang": self.sglang, "ollama": self.ollama}.get(
             engine, ""
         ).split()
+
+    def reasoning_parser(self, engine: str) -> str | None:
+        return dict(zip(("vllm", "sglang"), self.reasoning, strict=True)).get(engine) or None
 
 
 def _xml(tag: str, line: str = "\n") -> TagCalls:
@@ -54,17 +59,20 @@ def _dsml(section: str, prefix: str = "｜DSML｜") -> TagCalls:
     return _invoke(prefix + section, prefix, ' string="{string}"')
 
 
-def _key_value(tag: str, prefix: str = "") -> TagCalls:
+def _key_value(tag: str, line: str = "") -> TagCalls:
     return TagCalls(
-        call=(f"<{tag}>{{name}}", f"</{tag}>"),
-        argument=(
-            f"<{prefix}arg_key>{{key}}</{prefix}arg_key>\n<{prefix}arg_value>",
-            f"</{prefix}arg_value>",
-        ),
+        call=(f"<{tag}>{{name}}{line}", f"</{tag}>"),
+        argument=(f"<arg_key>{{key}}</arg_key>{line}<arg_value>", f"</arg_value>{line}"),
+        separator=line,
     )
 
 
+def _plamo(name: str) -> str:
+    return f"<|plamo:{name}:plamo|>"
+
+
 _DEEPSEEK = ("<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>")
+_M3 = "]<]minimax[>["
 _XML_VLLM = "qwen3_coder qwen3_xml granite_toolcall_parser seed_oss step3p5 step5 zaya zaya_xml"
 
 # fmt: off
@@ -73,7 +81,8 @@ FORMATS = (
         "hermes", "Hermes JSON",
         JsonCalls(opening="<tool_call>\n", closing="\n</tool_call>", separator="\n"),
         models=r"hermes|qwq|qwen-?2|qwen-?3(?![.-]?[5-9](?![\d.]*b)|.*coder)|granite-?4(?!\.[2-9])|ernie-?4|trinity|smollm3",
-        vllm="hermes qwen3_json granite4 ernie45 ripple", sglang="qwen25 qwen hermes trinity",
+        vllm="hermes qwen3_json granite4 ernie45 ripple", sglang="qwen25 hermes qwen trinity",
+        reasoning=("qwen3", "qwen3"),
         ollama="qwen3 qwen3-thinking qwen3-vl-instruct qwen3-vl-thinking",
     ),
     Format(
@@ -88,9 +97,9 @@ FORMATS = (
     ),
     Format(
         "qwen_xml", "Qwen XML", _xml("tool_call"),
-        models=r"qwen-?3(\.[5-9]|_[5-9](?![\d.]*b)|.*coder)|nemotron-?3|step-?3[.p]5|nanbeige|mimo",
+        models=r"qwen-?3(\.[5-9]|_[5-9](?![\d.]*b)|.*coder)|nemotron-?3|step-?3[.p]5|nanbeige",
         vllm=f"{_XML_VLLM} mimo", sglang="qwen3_coder nanbeige step3p5 mimo",
-        ollama="qwen3-coder qwen3.5 nemotron-3-nano",
+        ollama="qwen3-coder qwen3.5 nemotron-3-nano", reasoning=("qwen3", "qwen3"),
     ),
     Format(
         "kimi_k2", "Kimi K2",
@@ -99,7 +108,7 @@ FORMATS = (
             opening="<|tool_call_begin|>", middle="<|tool_call_argument_begin|>",
             closing="<|tool_call_end|>", numbered=True,
         ),
-        models="kimi-?k2", vllm="kimi_k2", sglang="kimi_k2",
+        models="kimi-?k2", vllm="kimi_k2", sglang="kimi_k2", reasoning=("kimi_k2", "kimi_k2"),
     ),
     Format(
         "deepseek_v3", "DeepSeek V3",
@@ -108,6 +117,7 @@ FORMATS = (
             middle="\n```json\n", closing="\n```<｜tool▁call▁end｜>",
         ),
         models=r"deepseek-?(v3(?![._-]?[12](?!\d))|r1)", vllm="deepseek_v3", sglang="deepseekv3",
+        reasoning=("deepseek_r1", "deepseek-r1"),
     ),
     Format(
         "deepseek_v31", "DeepSeek V3.1",
@@ -116,24 +126,32 @@ FORMATS = (
             closing="<｜tool▁call▁end｜>",
         ),
         models=r"deepseek-?v3[._-]?(1(?!\d)|2-exp)", vllm="deepseek_v31", sglang="deepseekv31",
-        ollama="deepseek3",
+        ollama="deepseek3", reasoning=("deepseek_v3", "deepseek-v3"),
     ),
     Format(
         "dsml_v32", "DeepSeek V3.2 DSML", _dsml("function_calls"),
         models=r"deepseek-?v3[._-]?2(?!\d|-exp)", vllm="deepseek_v32", sglang="deepseekv32",
+        reasoning=("deepseek_v3", "deepseek-v3"),
     ),
     Format(
         "dsml_v4", "DeepSeek V4 DSML", _dsml("tool_calls"),
         models=r"deepseek-?v4(?![._]1)", vllm="deepseek_v4", sglang="deepseekv4",
+        reasoning=("deepseek_v4", "deepseek-v4"),
     ),
     Format(
         "dsml_v41", "DeepSeek V4.1 DSML", _dsml("calls", "｜DSML｜ "),
         models=r"deepseek-?v4[._]1", vllm="deepseek_v41", sglang="deepseekv41 deepseekv4",
+        reasoning=("deepseek_v41", "deepseek-v41"),
     ),
     Format(
-        "glm", "GLM", _key_value("tool_call"),
-        models=r"glm-?(4[._][5-9]|[5-9])|(?<![a-z])ling-?3|laguna", vllm="glm47 glm45 ling3 poolside_v1",
-        sglang="glm47 glm45 glm ling3 poolside_v1 spark25", ollama="glm-4.7 glm-ocr",
+        "glm", "GLM 4.5", _key_value("tool_call", "\n"),
+        models=r"glm-?4[._][56]|(?<![a-z])ling-?3|laguna", vllm="glm45 glm47 ling3 poolside_v1",
+        sglang="glm45 glm ling3 poolside_v1", ollama="glm-4.7", reasoning=("glm45", "glm45"),
+    ),
+    Format(
+        "glm47", "GLM 4.7", _key_value("tool_call"),
+        models=r"glm-?(4[._][7-9]|[5-9])", vllm="glm47 glm45 ling3 poolside_v1",
+        sglang="glm47 ling3 poolside_v1 spark25", ollama="glm-4.7 glm-ocr", reasoning=("glm45", "glm45"),
     ),
     Format(
         "llama_json", "Llama JSON",
@@ -165,16 +183,17 @@ FORMATS = (
     Format(
         "harmony", "Harmony", Channels(),
         models="gpt-?oss", vllm="openai", sglang="gpt-oss", ollama="harmony",
+        reasoning=("openai_gptoss", "gpt-oss"),
     ),
     Format(
         "minimax_m2", "MiniMax M2", _invoke("minimax:tool_call"),
-        models="minimax-?m2", vllm="minimax_m2", sglang="minimax-m2",
+        models="minimax-?m2", vllm="minimax_m2", sglang="minimax-m2", reasoning=("minimax_m2", "minimax"),
     ),
     Format(
         "gemma4", "Gemma 4",
         BraceCalls(opening="<|tool_call>", closing="<tool_call|>", delimiter='<|"|>'),
         models=r"gemma-?4(?!b)", vllm="gemma4", sglang="gemma4", ollama="gemma4",
-        thinking=("<|channel>thought", "<channel|>"),
+        thinking=("<|channel>thought", "<channel|>"), reasoning=("gemma4", "gemma4"),
     ),
     Format(
         "granite3", "Granite 3",
@@ -195,6 +214,161 @@ FORMATS = (
         "kanana", "Kanana function tags",
         NamedJson(opening="<function=", middle=">", closing="</function>"),
         models=r"kanana-?1|functionary.*3\.1", vllm="functionary_v3_llama_31",
+    ),
+    Format(
+        "longcat", "LongCat JSON",
+        JsonCalls(opening="<longcat_tool_call>\n", closing="\n</longcat_tool_call>", separator="\n"),
+        models="longcat", vllm="longcat", thinking=("<longcat_think>", "</longcat_think>"),
+    ),
+    Format(
+        "hunyuan_a13b", "Hunyuan A13B",
+        JsonCalls(opening="<tool_calls>", closing="</tool_calls>", listed=True),
+        models=r"hunyuan-?a13b|jamba", vllm="hunyuan_a13b jamba",
+    ),
+    Format(
+        "phi4_mini", "Phi-4 mini",
+        JsonCalls(opening="functools", listed=True, argument_keys=("arguments", "parameters")),
+        models="phi-?4-?mini", vllm="phi4_mini_json",
+    ),
+    Format(
+        "internlm", "InternLM",
+        JsonCalls(
+            opening="<|action_start|><|plugin|>\n", other_openings=("<|action_start|> <|plugin|>",),
+            closing="<|action_end|>", argument_keys=("parameters", "arguments"),
+        ),
+        models="internlm|intern-?s1", vllm="internlm", sglang="interns1",
+    ),
+    Format(
+        "gigachat3", "GigaChat 3",
+        JsonCalls(
+            header="<|message_sep|>\n\n", opening="function call<|role_sep|>\n",
+            other_openings=("<|function_call|>",),
+        ),
+        models=r"gigachat-?3(?![._][5-9])", vllm="gigachat3", sglang="gigachat3",
+    ),
+    Format(
+        "apertus", "Apertus",
+        JsonCalls(opening="<|tools_prefix|>", closing="<|tools_suffix|>", listed=True, name_key=None),
+        models="apertus", vllm="apertus", sglang="apertus2509",
+        thinking=("<|inner_prefix|>", "<|inner_suffix|>"),
+    ),
+    Format(
+        "cohere", "Cohere actions",
+        JsonCalls(
+            opening="<|START_ACTION|>", closing="<|END_ACTION|>", listed=True, name_key="tool_name",
+            argument_keys=("parameters",),
+        ),
+        models="command-?(a|r7b)", vllm="cohere_command4 cohere_command3", sglang="cohere_command4",
+        thinking=("<|START_THINKING|>", "<|END_THINKING|>"),
+    ),
+    Format(
+        "inkling", "Inkling",
+        JsonCalls(
+            header="<|message_model|>{name}", opening="<|content_invoke_tool_json|>",
+            closing="<|end_message|>", argument_keys=("args",),
+        ),
+        models="inkling", vllm="inkling", sglang="inkling",
+    ),
+    Format(
+        "plamo3", "PLaMo 3",
+        NamedJson(
+            section=(_plamo("begin_tool_requests"), _plamo("end_tool_requests")),
+            opening=_plamo("begin_tool_request") + _plamo("begin_tool_name"),
+            middle=_plamo("end_tool_name") + _plamo("begin_tool_arguments") + "<|plamo:constrain|>json<|plamo:msg|>",
+            closing=_plamo("end_tool_arguments") + _plamo("end_tool_request"),
+        ),
+        models="plamo-?3", vllm="plamo3", thinking=(_plamo("begin_think"), _plamo("end_think")),
+    ),
+    Format(
+        "seed_oss", "Seed-OSS XML", _xml("seed:tool_call"),
+        models="seed-?oss", vllm="seed_oss", thinking=("<seed:think>", "</seed:think>"),
+        reasoning=("seed_oss", ""),
+    ),
+    Format("zaya", "ZAYA XML", _xml("zyphra_tool_call"), models="zaya", vllm="zaya zaya_xml"),
+    Format(
+        "mimo", "MiMo's compact XML", _xml("tool_call", ""),
+        models="mimo-?v[2-9]", vllm=f"mimo {_XML_VLLM}", sglang="mimo qwen3_coder nanbeige step3p5",
+        reasoning=("mimo", "mimo"),
+    ),
+    Format(
+        "hunyuan_v3", "Hunyuan V3",
+        TagCalls(
+            section=("<tool_calls>\n", "\n</tool_calls>"), separator="\n",
+            call=("<tool_call>{name}<tool_sep>\n", "</tool_call>"),
+            argument=("<arg_key>{key}</arg_key>\n<arg_value>", "</arg_value>\n"),
+        ),
+        models=r"hunyuan-?v3|(?<![a-z])hy-?v?3", vllm="hy_v3", sglang="hunyuan", reasoning=("hy_v3", "hunyuan"),
+    ),
+    Format("iquest", "IQuest", _key_value("iquest_tool_call"), models="iquest-?q1", sglang="iquest_q1"),
+    Format(
+        "k2_horizon", "K2 Horizon",
+        TagCalls(
+            section=("<ifm|tool_calls>", "</ifm|tool_calls>"),
+            call=("<ifm|tool_call>{name}\n", "</ifm|tool_call>"),
+            argument=("<ifm|arg_key>{key}</ifm|arg_key>{type_tag}<ifm|arg_value>", "</ifm|arg_value>"),
+        ),
+        models="k2-?horizon", vllm="k2_horizon", sglang="k2_horizon", thinking=("<ifm|think>", "</ifm|think>"),
+    ),
+    Format(
+        "gcml", "GigaChat 3.5 GCML", _dsml("tool_calls", "｜GCML｜"),
+        models=r"gigachat-?3[._]5", sglang="gigachat35",
+    ),
+    Format("dots", "dots", _invoke("dots_function_call"), models=r"(?<![a-z])dots", vllm="dots", sglang="dots"),
+    Format(
+        "minimax_m3", "MiniMax M3",
+        ElementCalls(prefix=_M3, section=(f"{_M3}<tool_call>\n", f"\n{_M3}</tool_call>"), separator="\n"),
+        models="minimax-?m3", vllm="minimax_m3", sglang="minimax-m3", thinking=("<mm:think>", "</mm:think>"),
+    ),
+    Format(
+        "muse", "Muse",
+        replace(
+            _invoke("atem:function_calls", "atem:"),
+            header=" to={name}<|message|>", separator="<|eom|><|start|>assistant",
+        ),
+        models=r"muse-?(glimmer|spark)", vllm="muse muse_glimmer musespark", sglang="muse",
+    ),
+    Format(
+        "step3", "Step 3",
+        TagCalls(
+            section=("<｜tool_calls_begin｜>", "<｜tool_calls_end｜>"),
+            call=(
+                '<｜tool_call_begin｜>function<｜tool_sep｜><steptml:invoke name="{name}">',
+                "</steptml:invoke><｜tool_call_end｜>",
+            ),
+            argument=('<steptml:parameter name="{key}">', "</steptml:parameter>"),
+        ),
+        models=r"step-?3(?![.p]\d)", vllm="step3", sglang="step3", reasoning=("step3", "step3"),
+    ),
+    Format(
+        "minicpm5", "MiniCPM 5",
+        TagCalls(
+            call=('<function name="{name}">', "</function>"), argument=('<param name="{key}">', "</param>"),
+            separator="\n", cdata=True,
+        ),
+        models="minicpm-?5", vllm="minicpm5", sglang="minicpm5",
+    ),
+    Format(
+        "kimi_k3", "Kimi K3",
+        TagCalls(
+            section=("<|open|>tools<|sep|>", "<|close|>tools<|sep|>"),
+            call=('<|open|>call tool="{name}" index="{number}"<|sep|>', "<|close|>call<|sep|>"),
+            argument=('<|open|>argument key="{key}" type="{type}"<|sep|>', "<|close|>argument<|sep|>"),
+        ),
+        models="kimi-?k3", vllm="kimi_k3", sglang="kimi_k3", reasoning=("kimi_k3", "kimi_k3"),
+        thinking=("<|open|>think<|sep|>", "<|close|>think<|sep|>"),
+    ),
+    Format(
+        "functiongemma", "FunctionGemma",
+        BraceCalls(opening="<start_function_call>", closing="<end_function_call>", delimiter="<escape>"),
+        models="function-?gemma", vllm="functiongemma", ollama="functiongemma",
+    ),
+    Format(
+        "lfm2", "LFM2", PythonCalls(opening="<|tool_call_start|>", closing="<|tool_call_end|>"),
+        models="lfm-?2", vllm="lfm2", sglang="lfm2", ollama="lfm2 lfm2-thinking",
+    ),
+    Format(
+        "olmo3", "OLMo 3", PythonCalls(opening="<function_calls>", closing="</function_calls>", brackets=False),
+        models="olmo-?3", vllm="olmo3", ollama="olmo3",
     ),
 )
 # fmt: on

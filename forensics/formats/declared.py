@@ -82,9 +82,15 @@ def _allowed(schema: Any, root: Any) -> tuple[set[str], list[Any]]:
     return types | ({"integer"} if "number" in types else set()), values
 
 
-def typed(text: str, root: Any, key: str) -> tuple[Any, tuple[Any, ...]]:
-    """The value that `text` stands for as argument `key`, and others that would be as fair."""
-    types, values = _allowed(schema_at(root, (key,)), root)
+def types_at(root: Any, path: Path) -> set[str]:
+    """The types that the argument at `path` may have; none if the schema does not say."""
+    types, values = _allowed(schema_at(root, path), root)
+    return types | set(map(json_type, values))
+
+
+def typed(text: str, root: Any, path: Path) -> tuple[Any, tuple[Any, ...]]:
+    """The value that `text` stands for at `path`, and others that would be as fair."""
+    types, values = _allowed(schema_at(root, path), root)
     if text in values or (types == {"string"} and not values):
         return text, ()
     try:

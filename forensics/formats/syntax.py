@@ -51,6 +51,7 @@ class Syntax(ABC):
     section: tuple[str, str] | None = None
     section_per_call: bool = False
     separator: str = ""
+    header: str = ""  # addresses the message that holds a call; readers need not see it
 
     @property
     @abstractmethod
@@ -84,8 +85,11 @@ class Syntax(ABC):
         """The calls as a model would write them."""
         written = [self.write_call(call, index) for index, call in enumerate(calls)]
         opening, closing = self.section or ("", "")
-        if self.section_per_call:
-            return self.separator.join(opening + one + closing for one in written)
+        if self.section_per_call or self.header:
+            return self.separator.join(
+                self.header.format(name=call.name) + opening + one + closing
+                for call, one in zip(calls, written, strict=True)
+            )
         return opening + self.separator.join(written) + closing
 
     @cached_property

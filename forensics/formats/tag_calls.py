@@ -13,7 +13,7 @@ from forensics.domain.exchange import Call
 from forensics.domain.quoting import as_json, code
 from forensics.domain.values import decode
 from forensics.formats.attempt import Attempt, Defect, Schemas, Span, broken, cut_off
-from forensics.formats.declared import schema_at, typed
+from forensics.formats.declared import json_type, schema_at, typed
 from forensics.formats.syntax import Syntax, close, ends_within, loose, skip_space, starts_line
 
 _HOLES = {
@@ -22,14 +22,17 @@ _HOLES = {
     "string": "(?P<string>true|false)",
     "type": "(?P<string>[a-z]+)",
     "number": r"\d+",
+    "type_tag": r"\s*+(?:<[\w|]*arg_type>[^<]{0,80}</[\w|]*arg_type>\s*+)?",
 }
+_GAP = re.compile(r"\n|(?<=>)(?=<)")
+_CDATA = re.compile(r"\s*<!\[CDATA\[(.*)\]\]>\s*", re.DOTALL)
 
 
 def _pattern(layout: str) -> str:
-    """A layout such as `<parameter={key}>` as a pattern."""
+    """A layout such as `<parameter={key}>` as a pattern. White space may stand between tags."""
     pieces = re.split(r"\{(\w+)\}", layout.strip())
     return "".join(
-        _HOLES[piece] if odd % 2 else r"\s*+".join(map(re.escape, piece.split("\n")))
+        _HOLES[piece] if odd % 2 else r"\s*+".join(map(re.escape, _GAP.split(piece)))
         for odd, piece in enumerate(pieces)
     )
 
@@ -47,6 +50,7 @@ class TagCalls(Syntax):
 
     call: tuple[str, str]
     argument: tuple[str, str]
+    cdata: bool = False  # a value may be wrapped as XML's character data
 
     @property
     def call_opener(self) -> str:
@@ -60,7 +64,8 @@ class TagCalls(Syntax):
     @property
     def signature(self) -> str:
         section = loose(self.section[0]) + r"\s*" if self.section else ""
-        return rf"{section}{self.call_opener}[^<\n]{{1,200}}(?:<[^<>\s]*sep[^<>\s]*>)?\s*{loose(_lead(self.argument[0]))}"
+        name = r"[^<\n]{1,200}(?:<[^<>\s]*sep[^<>\s]*>)?\s*"
+        return section + self.call_opener + name + loose(_lead(self.argument[0]))
 
     @cached_property
     def _head(self) -> re.Pattern[str]:
@@ -79,9 +84,14 @@ class TagCalls(Syntax):
         written = self.call[0].format(name=call.name, number=index + 1)
         for key, value in call.arguments.items():
             is_text = isinstance(value, str)
-            kind = "string" if is_text else "json"
-            written += self.argument[0].format(key=key, string=as_json(is_text), type=kind)
-            written += (value if is_text else as_json(value)) + self.argument[1]
+            kind = json_type(value).replace("integer", "number")
+            text = value if is_text else as_json(value)
+            if self.cdata and re.search(r"[<&\n]", text):
+                text = f"<![CDATA[{text}]]>"
+            opening = self.argument[0].format(
+                key=key, string=as_json(is_text), type=kind, type_tag=""
+            )
+            written += opening + text + self.argument[1]
         return written + self.call[1]
 
     def read_call(self, text: str, start: int, schemas: Schemas) -> list[Attempt]:
@@ -175,6 +185,8 @@ class TagCalls(Syntax):
     def _value(
         self, written: str, key: re.Match[str], schema: Any, name: str
     ) -> tuple[Any, tuple[Any, ...]]:
+        if self.cdata and (wrapped := _CDATA.fullmatch(written)):
+            written = wrapped[1]
         trimmed = written.removeprefix("\n").removesuffix("\n")
         if self.argument[0].endswith("\n"):
             written = trimmed
@@ -186,6 +198,6 @@ class TagCalls(Syntax):
                 return decode(written), ()
             except ValueError:
                 pass
-        value, others = typed(written, schema, name)
+        value, others = typed(written, schema, (name,))
         on_own_lines = written == f"\n{trimmed}\n"
         return value, (*others, trimmed) if on_own_lines else others

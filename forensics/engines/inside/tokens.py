@@ -1,0 +1,136 @@
+"""A tokenizer in the model's place, and the steps in which an engine's core hands text over.
+
+Parsers look only at the ids of their markers, so every other token can be one byte.
+"""
+
+import re
+import sys
+from collections.abc import Iterable
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+_THINK = "<think> </think>"
+_HARMONY = "<|start|> <|end|> <|message|> <|channel|> <|constrain|> <|call|> <|return|>"
+# By the parser's name: the strings that are one token in the vocabulary of its models.
+_MARKERS = {
+    r"hermes|qwen.*": f"{_THINK} <tool_call> </tool_call>",
+    r"glm.*": f"{_THINK} <tool_call> </tool_call> <arg_key> </arg_key> <arg_value> </arg_value>",
+    r"kimi_k2": (
+        f"{_THINK} <|tool_calls_section_begin|> <|tool_calls_section_end|> <|tool_call_begin|>"
+        " <|tool_call_argument_begin|> <|tool_call_end|>"
+    ),
+    r"deepseek_?v(32|4|41)": (
+        f"{_THINK} ｜DSML｜ <｜System｜> <｜User｜> <｜Assistant｜> <｜begin▁of▁sentence｜>"
+        " <｜end▁of▁sentence｜>"
+    ),
+    r"deepseek_?v31?": (
+        f"{_THINK} <｜tool▁calls▁begin｜> <｜tool▁calls▁end｜> <｜tool▁call▁begin｜>"
+        " <｜tool▁call▁end｜> <｜tool▁sep｜>"
+    ),
+    r"llama[34](_json)?|pythonic": "<|python_tag|>",
+    r"gpt-oss": _HARMONY,
+    r"mistral": "[TOOL_CALLS] [ARGS] [THINK] [/THINK]",
+}
+_TAG_IN_SOURCE = re.compile(r"""["'](</?[|｜]?[\w:▁|｜"]{1,40}>|\[/?[A-Z_]{4,20}\])["']""")
+# About where byte-pair vocabularies cut: short words with their space, digits, runs of signs.
+_WORD_PIECE = r" ?[A-Za-z]{1,8}|\d| ?[!-/:-@\[-`{-~]{1,3}|\s+?(?= \S)|\s+|."
+
+
+class Step(NamedTuple):
+    text: str
+    ids: list[int]
+    finish_reason: str | None = None
+
+
+def markers_of(tool_parser: str | None, classes: Iterable[type], text: str) -> tuple[str, ...]:
+    """`classes`: the parsers in use. Their source names the markers of a family that we do not list."""
+    known = next(
+        (m for name, m in _MARKERS.items() if re.fullmatch(name, tool_parser or "hermes")), None
+    )
+    markers = known.split() if known else []
+    if tool_parser == "mistral" and is_mistral_list(text):
+        markers.remove("[ARGS]")  # its presence in the vocabulary selects the newer format
+    for parser in classes:
+        markers += _THINK.split() + ([] if known else _tags_in_source(parser))
+    return tuple(dict.fromkeys(markers))
+
+
+def is_mistral_list(text: str) -> bool:
+    return re.search(r"\[TOOL_CALLS\]\s*[\[{]", text) is not None
+
+
+@cache
+def _tags_in_source(parser: type) -> list[str]:
+    inner = getattr(parser, "_parser_engine_cls", object)
+    tags: list[str] = []
+    for one in (*parser.__mro__, *inner.__mro__):
+        if file := getattr(sys.modules.get(one.__module__), "__file__", None):
+            tags += _TAG_IN_SOURCE.findall(Path(file).read_text("utf-8"))
+    return tags
+
+
+@cache
+def byte_tokenizer(markers: tuple[str, ...]) -> Any:
+    library = import_module("tokenizers")
+    alphabet = sorted(library.pre_tokenizers.ByteLevel.alphabet())
+    backend = library.Tokenizer(library.models.BPE({c: i for i, c in enumerate(alphabet)}, []))
+    backend.pre_tokenizer = library.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = library.decoders.ByteLevel()
+    backend.add_tokens([library.AddedToken(m, normalized=False, special=False) for m in markers])
+    return import_module("transformers").PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token="<|im_end|>", clean_up_tokenization_spaces=False
+    )
+
+
+class HarmonyTokenizer:
+    """vLLM parses gpt-oss from token ids, so this one has the true vocabulary."""
+
+    eos_token_id = None
+
+    def __init__(self) -> None:
+        harmony = import_module("openai_harmony")
+        self._encoding = harmony.load_harmony_encoding(harmony.HarmonyEncodingName.HARMONY_GPT_OSS)
+        self.vocab = {marker: self.encode(marker)[0] for marker in _HARMONY.split()}
+
+    def encode(self, text: str, **options: Any) -> list[int]:
+        return list(self._encoding.encode(text, allowed_special="all"))
+
+    def decode(self, ids: Iterable[int], **options: Any) -> str:
+        return str(self._encoding.decode(list(ids)))
+
+    def get_vocab(self) -> dict[str, int]:
+        return self.vocab
+
+    get_added_vocab = get_vocab
+
+
+harmony_tokenizer = cache(HarmonyTokenizer)
+
+
+def _pieces(text: str, markers: Iterable[str]) -> list[str]:
+    longest_first = sorted(markers, key=len, reverse=True)
+    pieces: list[str] = []
+    for index, part in enumerate(re.split(f"({'|'.join(map(re.escape, longest_first))})", text)):
+        pieces += [part] if index % 2 else re.findall(_WORD_PIECE, part, re.DOTALL)
+    return pieces
+
+
+def steps_of(job: dict[str, Any], tokenizer: Any) -> list[Step]:
+    """The end token has no text. It is a step of its own unless the job says otherwise."""
+    if not job["stream"]:
+        chunks = [job["text"]]
+    elif job["chunks"]:
+        chunks = job["chunks"]
+    else:
+        pieces, size = _pieces(job["text"], tokenizer.get_added_vocab()), job["tokens_per_chunk"]
+        chunks = ["".join(pieces[at : at + size]) for at in range(0, len(pieces), size)]
+    steps = [
+        Step(chunk, tokenizer.encode(chunk, add_special_tokens=False)) for chunk in chunks or [""]
+    ]
+    if job["finish_reason"] == "stop" and tokenizer.eos_token_id is not None:
+        if job["stream"] and not job["end_with_last_chunk"]:
+            steps.append(Step("", []))
+        steps[-1].ids.append(tokenizer.eos_token_id)
+    return [*steps[:-1], steps[-1]._replace(finish_reason=job["finish_reason"])]

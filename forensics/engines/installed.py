@@ -1,0 +1,156 @@
+"""The engines in the user's cache, and how to run code in one of them."""
+
+import hashlib
+import json
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from forensics.attribution.flags import ENGINE_TITLES
+from forensics.domain.errors import BadArgument
+from forensics.domain.exchange import Deployment
+from forensics.system.child import Child
+
+SUPPORTED = (
+    "vllm==0.11.0",
+    "vllm==0.20.0",
+    "vllm==0.28.0",
+    "vllm==0.31.0",
+    "vllm==0.35.0",
+    "sglang==0.5.23",
+)
+SUPPORT_PACKAGES = Path(__file__).with_name("support-packages.txt")
+MANIFEST = "engine.json"
+
+_LAUNCHER = Path(__file__).with_name("inside") / "launcher.py"
+_SPEC = re.compile(r"(vllm|sglang)(?:==v?(\d[\w.+]{0,60}))?")
+_START_SECONDS = 300
+_QUIET_AND_OFFLINE = {
+    "CUDA_VISIBLE_DEVICES": "",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1",  # or xgrammar tries to compile an extension
+    "VLLM_CONFIGURE_LOGGING": "0",
+    "VLLM_NO_USAGE_STATS": "1",
+}
+
+
+def cache_folder() -> Path:
+    if named := os.environ.get("FORENSICS_CACHE"):
+        return Path(named).expanduser().absolute()
+    usual = {"darwin": "~/Library/Caches", "win32": os.environ.get("LOCALAPPDATA")}
+    base = os.environ.get("XDG_CACHE_HOME") or usual.get(sys.platform) or "~/.cache"
+    return Path(base).expanduser() / "toolcall-forensics"
+
+
+def support_folder() -> Path:
+    """The packages that all engines share. Each list of them and each Python has its own."""
+    digest = hashlib.sha256(SUPPORT_PACKAGES.read_bytes()).hexdigest()[:8]
+    return cache_folder() / "support" / f"{sys.implementation.cache_tag}-{digest}"
+
+
+def parse_spec(spec: str) -> tuple[str, str | None]:
+    found = _SPEC.fullmatch(spec.strip().lower())
+    if not found:
+        raise BadArgument(
+            f"{spec!r} names no engine. Write it as vllm==0.35.0 or sglang==0.5.23; the tested"
+            f" ones are {', '.join(SUPPORTED)}."
+        )
+    return found[1], found[2]
+
+
+def version_numbers(version: str | None) -> tuple[int, ...]:
+    """`v0.28.0+cu128` as (0, 28, 0)."""
+    found = re.match(r"v?(\d{1,9}(?:\.\d{1,9})*)", version or "")
+    return tuple(map(int, found[1].split("."))) if found else ()
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    version: str
+    folder: Path
+    python: str | None = None  # the user's own environment, if it is not ours
+    plugins: tuple[str, ...] = ()
+    tool_parsers: tuple[str, ...] = ()
+    reasoning_parsers: tuple[str, ...] = ()
+
+    @property
+    def spec(self) -> str:
+        return f"{self.name}=={self.version}"
+
+    @property
+    def title(self) -> str:
+        return f"{ENGINE_TITLES[self.name]} {self.version}"
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return version_numbers(self.version)[:2]
+
+    def child(self, module: str) -> Child:
+        """A process in this engine's environment, in which `module` answers jobs."""
+        settings = {"module": module, "engine": self.name, "plugins": self.plugins, "paths": []}
+        environment = {**os.environ, **_QUIET_AND_OFFLINE}
+        if self.python:
+            interpreter = [self.python, "-I"]
+            # Without this, Harmony's compiled code would download its vocabulary.
+            environment.setdefault("TIKTOKEN_ENCODINGS_BASE", str(self.folder))
+        else:
+            interpreter = [sys.executable, "-I", "-S"]
+            settings["paths"] = [str(self.folder / "source"), str(support_folder())]
+        command = [*interpreter, str(_LAUNCHER), json.dumps(settings)]
+        return Child(command, environment, _START_SECONDS)
+
+    def write_manifest(self) -> None:
+        fields = {key: value for key, value in vars(self).items() if key != "folder"}
+        (self.folder / MANIFEST).write_text(json.dumps(fields, indent=1), "utf-8")
+
+
+def _from_manifest(path: Path) -> Engine | None:
+    try:
+        fields = json.loads(path.read_text("utf-8"))
+        for key in ("plugins", "tool_parsers", "reasoning_parsers"):
+            fields[key] = tuple(fields[key])
+        return Engine(folder=path.parent, **fields)
+    except (OSError, ValueError, TypeError, KeyError):
+        return None  # adding the engine again replaces it
+
+
+def installed_engines() -> list[Engine]:
+    """vLLM before SGLang, and the oldest first."""
+    found = filter(None, map(_from_manifest, cache_folder().glob(f"engines/*/{MANIFEST}")))
+    return sorted(found, key=lambda e: (e.name != "vllm", version_numbers(e.version), e.version))
+
+
+def named_engine(spec: str) -> Engine:
+    """The installed engine of this name and version; with no version, the newest."""
+    name, version = parse_spec(spec)
+    for engine in reversed(installed_engines()):
+        if engine.name == name and _is_version(engine, version):
+            return engine
+    raise BadArgument(f"{spec} is not installed. Install it with: forensics engines add {spec}")
+
+
+def _is_version(engine: Engine, version: str | None) -> bool:
+    return version is None or engine.version in (version, f"{version}.0")
+
+
+def engine_of(deployment: Deployment, engines: list[Engine] | None = None) -> Engine | None:
+    """The engine that this deployment ran, or else another build of the same numbered version."""
+    engines = installed_engines() if engines is None else engines
+    logged = (deployment.engine_version or "").lower().removeprefix("v")
+    numbers = version_numbers(logged)
+    builds = [
+        engine
+        for engine in engines
+        if engine.name == deployment.server
+        and len(numbers) >= 2
+        and version_numbers(engine.version)[: len(numbers)] == numbers
+    ]
+    return max(builds, key=lambda engine: engine.version == logged, default=None)

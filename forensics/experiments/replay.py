@@ -1,0 +1,135 @@
+"""Replaying a case: every failure and a sample of the rest, through the engines' own code."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import asdict
+
+from forensics.attribution.facts import Facts
+from forensics.domain.exchange import Json
+from forensics.domain.quoting import count
+from forensics.engines.installed import installed_engines
+from forensics.engines.worker import Workers
+from forensics.experiments.trial import AS_LOGGED, Trial
+from forensics.readers.record import to_exchange
+from forensics.store.database import Database
+from forensics.store.records import each_record
+from forensics.store.spool import stage
+
+# For each deployment. Several parser faults give valid but wrong JSON, so successes count too.
+MAX_SUCCESSES = 200
+COLUMNS = (
+    "deployment",
+    "cause",
+    "mechanism",
+    "exchanges",
+    "same_as_logged",
+    "differs_from_log",
+    "would_be_damaged",
+    "could_not_replay",
+    "reproduced",
+    "reason",
+    "fix",
+)
+
+_CHOSEN = """
+    SELECT exchange, cause, mechanism, confidence, fix, remedy
+    FROM judged_verdicts JOIN exchanges USING (exchange)
+    QUALIFY outcome <> 'ok' OR row_number() OVER (
+        PARTITION BY deployment_key, outcome = 'ok' ORDER BY NOT list_contains(holds, 'raw_output'), hash(exchange)
+    ) <= ?
+    ORDER BY exchange
+"""
+_SUMMARY = """
+    SELECT deployment, cause, mechanism, count(*) AS exchanges,
+        count(*) FILTER (result = 'same_as_logged') AS same_as_logged,
+        count(*) FILTER (result = 'differs_from_log') AS differs_from_log,
+        count(*) FILTER (result = 'damaged' AND outcome = 'ok') AS would_be_damaged,
+        count(*) FILTER (result = 'could_not_replay') AS could_not_replay,
+        count(*) FILTER (decided_by = 'replay' AND confidence = 'reproduced') AS reproduced,
+        mode(detail ORDER BY detail) FILTER (result = 'could_not_replay') AS reason,
+        mode(fix ORDER BY fix) FILTER (decided_by = 'replay') AS fix
+    FROM replays JOIN verdicts USING (exchange) WHERE change = ?
+    GROUP BY deployment, cause, mechanism ORDER BY cause <> 'parser', exchanges DESC, deployment, mechanism
+"""
+_REPLAY_COLUMNS = "exchange BIGINT, engine VARCHAR, change VARCHAR, result VARCHAR, detail VARCHAR"
+_VERDICT_COLUMNS = (
+    "exchange BIGINT, cause VARCHAR, mechanism VARCHAR, confidence VARCHAR, evidence VARCHAR,"
+    " fix VARCHAR, remedy VARCHAR"
+)
+
+
+def replay_case(database: Database, progress: Callable[[int, int], None]) -> None:
+    """Only a parser's fault changes its verdict. What an earlier replay showed is not lost."""
+    chosen = {row["exchange"]: row for row in database.query(_CHOSEN, [MAX_SUCCESSES])}
+    earlier = database.query(
+        "SELECT exchange FROM replays WHERE change = ? AND result <> 'could_not_replay'",
+        [AS_LOGGED],
+    )
+    ran_before = {row["exchange"] for row in earlier}
+    runs: list[Json] = []
+    verdicts: list[Json] = []
+    with Workers(installed_engines()) as workers:
+        for done, (key, record) in enumerate(each_record(database, chosen)):
+            progress(done, len(chosen))
+            judged, trial = chosen[key], Trial(Facts(to_exchange(record)), workers)
+            if trial.runs[0].result == "could_not_replay" and key in ran_before:
+                continue
+            if judged["cause"] == "parser" and (conclusion := trial.conclude(judged["remedy"])):
+                verdicts.append(judged | {k: v for k, v in asdict(conclusion).items() if v})
+            runs += [{"exchange": key, **asdict(run)} for run in trial.runs]
+    _store(database, runs, verdicts)
+
+
+def _store(database: Database, runs: list[Json], verdicts: list[Json]) -> None:
+    with database.writing() as connection:
+        stage(connection, "new_runs", runs, _REPLAY_COLUMNS)
+        stage(connection, "new_verdicts", verdicts, _VERDICT_COLUMNS)
+        connection.execute("""
+            DELETE FROM replays WHERE exchange IN (SELECT exchange FROM new_runs);
+            INSERT INTO replays BY NAME FROM new_runs;
+            DELETE FROM experiment_verdicts
+                WHERE experiment = 'replay' AND exchange IN (SELECT exchange FROM new_runs);
+            INSERT INTO experiment_verdicts BY NAME SELECT *, 'replay' AS experiment FROM new_verdicts
+                WHERE exchange NOT IN (SELECT exchange FROM experiment_verdicts)
+        """)
+
+
+def replay_summary(database: Database) -> list[Json]:
+    """One row for each deployment and mechanism, the parser's first."""
+    return database.query(_SUMMARY, [AS_LOGGED])
+
+
+def replay_notes(summary: list[Json]) -> list[str]:
+    """What was replayed, what was not and why, and where an engine disagrees with the log."""
+
+    def total(column: str) -> int:
+        return sum(row[column] for row in summary)
+
+    faults = sum(row["exchanges"] for row in summary if row["cause"] == "parser")
+    ran = total("exchanges") - total("could_not_replay")
+    notes = [
+        f"Replayed {ran:,} of {count(total('exchanges'), 'exchange')} with the logged set-up:"
+        f" {total('same_as_logged'):,} gave the logged calls. {total('reproduced'):,} of"
+        f" {count(faults, 'parser fault')} are reproduced, with a change that delivers them."
+    ]
+    sums: Counter[tuple[str, str]] = Counter()
+    for row in summary:
+        sums["differs_from_log", row["deployment"]] += row["differs_from_log"]
+        sums["would_be_damaged", row["deployment"]] += row["would_be_damaged"]
+        sums["could_not_replay", row["reason"]] += row["could_not_replay"]
+    for (column, subject), number in (+sums).most_common(10):
+        notes.append(_NOTES[column].format(exchanges=count(number, "exchange"), subject=subject))
+    return notes
+
+
+_NOTES = {
+    "differs_from_log": (
+        "On {subject}, the engine's own code gives other calls than the log for {exchanges}. Check"
+        " the logged version and flags, and whatever stands between the server and the log."
+    ),
+    "would_be_damaged": (
+        "On {subject}, the log has no response, and the engine would damage the calls of"
+        " {exchanges}. The table `replays` has them."
+    ),
+    "could_not_replay": "Could not replay {exchanges}: {subject}.",
+}

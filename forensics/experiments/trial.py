@@ -1,0 +1,228 @@
+"""One exchange through the engines: first as it was logged, then with one thing changed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from forensics.attribution.facts import Facts
+from forensics.attribution.flags import engine_title
+from forensics.domain.exchange import NO_PARSER, Deployment
+from forensics.domain.quoting import code, count, listed, quote
+from forensics.domain.words import Confidence, Remedy
+from forensics.engines.installed import Engine, engine_of, version_numbers
+from forensics.engines.worker import CouldNotReplay, Served, Setup, Workers, same_calls
+from forensics.experiments import setups
+from forensics.experiments.reparsing import would_be_intact
+from forensics.experiments.setups import Change
+
+AS_LOGGED = "as logged"
+Result = Literal["same_as_logged", "differs_from_log", "intact", "damaged", "could_not_replay"]
+
+_BEST_FIRST: tuple[Remedy, ...] = ("setting", "upgrade", "workaround")
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """One row of the `replays` table."""
+
+    engine: str | None
+    change: str
+    result: Result
+    detail: str
+
+
+@dataclass(frozen=True, slots=True)
+class Conclusion:
+    """What replay adds to a parser fault's verdict. A field that is `None` stays as judged."""
+
+    evidence: str
+    confidence: Confidence | None = None
+    fix: str | None = None
+    remedy: Remedy | None = None
+
+
+class Trial:
+    """`runs[0]` is the run as logged, which is made at once."""
+
+    def __init__(self, facts: Facts, workers: Workers) -> None:
+        self._facts, self._workers = facts, workers
+        self._engine = engine_of(facts.deployment, workers.engines)
+        self._others = [engine for engine in workers.engines if engine != self._engine]
+        self._setup: Setup | None = None
+        self._is_runnable = False
+        try:
+            self.runs = [self._as_logged()]
+        except CouldNotReplay as reason:
+            spec = self._engine.spec if self._engine else None
+            self.runs = [Run(spec, AS_LOGGED, "could_not_replay", str(reason))]
+
+    def _as_logged(self) -> Run:
+        facts, engine = self._facts, self._engine
+        self._generation = setups.generation_of(facts)
+        self._is_runnable = True
+        if engine is None:
+            raise CouldNotReplay(_why_no_engine(facts.deployment))
+        first: Served | None = None
+        for setup in setups.logged_setups(facts, engine):
+            served = self._workers[engine].run(self._generation, setup)
+            if facts.response is None and facts.error is None:
+                return self._judged(engine, AS_LOGGED, served)
+            if self._matches_log(served):
+                self._setup = setup
+                return Run(engine.spec, AS_LOGGED, "same_as_logged", _delivered(facts, served))
+            first = first or served
+        if first is None or not facts.has_raw:
+            raise CouldNotReplay(
+                "the log holds no raw output, and `content` alone gives another result"
+            )
+        return Run(engine.spec, AS_LOGGED, "differs_from_log", _delivered(facts, first))
+
+    def _matches_log(self, served: Served) -> bool:
+        facts = self._facts
+        if facts.response is None:
+            return served.error is not None
+        return same_calls(served.response.calls, facts.delivered or ())
+
+    def _judged(self, engine: Engine, label: str, served: Served) -> Run:
+        intact = not served.error and would_be_intact(self._facts, served.response.calls)
+        return Run(
+            engine.spec, label, "intact" if intact else "damaged", _delivered(self._facts, served)
+        )
+
+    def _works(self, change: Change) -> bool:
+        try:
+            served = self._workers[change.engine].run(self._generation, change.setup)
+        except CouldNotReplay as reason:
+            self.runs.append(Run(change.engine.spec, change.label, "could_not_replay", str(reason)))
+        else:
+            self.runs.append(self._judged(change.engine, change.label, served))
+        return self.runs[-1].result == "intact"
+
+    def _working(self, changes: Iterable[Change]) -> list[Change]:
+        return [change for change in changes if self._works(change)]
+
+    def conclude(self, judged_remedy: str | None) -> Conclusion | None:
+        """For a fault of the parser: try the changes, and say what they show."""
+        if self._engine and self._setup:
+            return self._after_reproducing(self._engine, self._setup, judged_remedy)
+        if self._engine and self.runs[0].result == "differs_from_log":
+            evidence = (
+                f"It does not reproduce: given this text, {self._engine.title}'s own code delivers"
+                f" {self.runs[0].detail}. The server's version or flags may not be the logged ones,"
+                " or a proxy or client changed the response."
+            )
+            return Conclusion(evidence, "inferred")
+        return self._without_reproducing(judged_remedy) if self._is_runnable else None
+
+    def _after_reproducing(
+        self, engine: Engine, setup: Setup, judged_remedy: str | None
+    ) -> Conclusion:
+        facts = self._facts
+        working = self._working(setups.flag_changes(facts, engine, setup))
+        # Where the flag was simply the wrong one, other versions have nothing to add.
+        if not (working and judged_remedy == "setting"):
+            working += self._working(setups.stream_changes(engine, setup))
+            working += self._working(setups.version_changes(facts, self._others, setup))
+        if not working:
+            working = self._working(setups.engine_changes(facts, self._others, setup))
+        if not working:
+            combined = setups.combined_changes(facts, self._workers.engines, setup)
+            working = next(([change] for change in combined if self._works(change)), [])
+        shown = f"{engine.title}'s own code gives the logged calls{_assumed(facts, setup)}"
+        if not working:
+            ran = [run.engine for run in self.runs if run.result != "could_not_replay"]
+            titles = [one.title for one in self._workers.engines if one.spec in ran]
+            evidence = (
+                f"{shown}, and no flag or stream setting of {listed(titles, 'or')} avoids it."
+            )
+            return Conclusion(evidence, "observed", *self._without_a_fix(engine, judged_remedy))
+        working.sort(key=lambda change: _BEST_FIRST.index(change.remedy))
+        labels = listed([change.label for change in working], "or")
+        evidence = f"{shown}; with {labels}, the same text is delivered intact."
+        return Conclusion(evidence, "reproduced", _fix(working), working[0].remedy)
+
+    def _without_a_fix(
+        self, engine: Engine, judged_remedy: str | None
+    ) -> tuple[str | None, Remedy | None]:
+        """Keep only advice that these runs did not put to the test."""
+        if judged_remedy == "upgrade" and not self._has_newer_than(engine):
+            return None, None
+        fix = (
+            f"No setting or installed version fixes this. Report it to {engine.title}'s makers;"
+            " `finding.reproduction()` writes the report."
+        )
+        return fix, "none_known"
+
+    def _has_newer_than(self, engine: Engine) -> bool:
+        return any(
+            other.name == engine.name
+            and version_numbers(other.version) > version_numbers(engine.version)
+            for other in self._others
+        )
+
+    def _without_reproducing(self, judged_remedy: str | None) -> Conclusion | None:
+        """Other versions can still show that they deliver the text. That proves less."""
+        facts = self._facts
+        if judged_remedy == "setting" or not facts.deployment.release:
+            return None
+        changes = [
+            change
+            for engine in reversed(self._others)
+            if engine.release > facts.deployment.release
+            for change in setups.version_changes(
+                facts, [engine], setups.logged_setups(facts, engine)[0]
+            )
+        ]
+        if not (working := self._working(changes)):
+            return None
+        evidence = (
+            f"Replayed with {listed([change.label for change in working], 'or')}, the same text is"
+            f" delivered intact. The logged set-up was not reproduced: {self.runs[0].detail}."
+        )
+        return Conclusion(evidence, None, working[0].fix, "upgrade")
+
+
+def _fix(working: list[Change]) -> str:
+    """The best change that worked, and the best one of another kind."""
+    best = working[0]
+    other = next((change for change in working if change.remedy != best.remedy), None)
+    if other is None:
+        return best.fix
+    return f"{best.fix} Or {other.fix[0].lower()}{other.fix[1:]}"
+
+
+def _why_no_engine(deployment: Deployment) -> str:
+    if deployment.engine and deployment.server not in ("vllm", "sglang"):
+        return f"only vLLM and SGLang can be replayed, and this is {engine_title(deployment)}"
+    numbers = version_numbers(deployment.engine_version)
+    if not deployment.engine or len(numbers) < 2:
+        return (
+            "the log does not give `engine` and `engine_version`; add them with `--deployment FILE`"
+        )
+    version = ".".join(map(str, (*numbers, 0)[: max(3, len(numbers))]))
+    return (
+        f"{engine_title(deployment)} is not installed; run `forensics engines add"
+        f" {deployment.server}=={version}`"
+    )
+
+
+def _assumed(facts: Facts, setup: Setup) -> str:
+    """What the log left open, and the choice that reproduced it."""
+    deployment, choices = facts.deployment, []
+    if deployment.tool_parser is None:
+        choices.append(f"the tool parser {code(setup.tool_parser or NO_PARSER)}")
+    if deployment.reasoning_parser is None and setup.reasoning_parser:
+        choices.append(f"the reasoning parser {code(setup.reasoning_parser)}")
+    if setup.stream and not setup.chunks:
+        choices.append(f"{count(setup.tokens_per_chunk, 'token')} a chunk")
+    return f" (with {listed(choices)}, which the log does not say)" if choices else ""
+
+
+def _delivered(facts: Facts, served: Served) -> str:
+    calls = served.response.calls
+    if served.error:
+        return f"the error {quote(served.error, 120)}"
+    if not calls:
+        return "no call"
+    shown = [f"{facts.named(call.name)} with {quote(call.arguments, 120)}" for call in calls[:3]]
+    return listed(shown if len(calls) <= 3 else [*shown, f"{len(calls) - 3} more"])
