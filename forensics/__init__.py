@@ -13,8 +13,10 @@ if TYPE_CHECKING:
     from forensics.attribution.rules import WrongTool
     from forensics.case import Case
     from forensics.diagnosis import Verdict, diagnose
+    from forensics.guarding import guard
     from forensics.opening import load, open
     from forensics.recorder import record
+    from forensics.system.bundled import sample_logs
 
 __all__ = [
     "Case",
@@ -23,9 +25,11 @@ __all__ = [
     "WrongTool",
     "__version__",
     "diagnose",
+    "guard",
     "load",
     "open",
     "record",
+    "sample_logs",
 ]
 
 _HOMES = {
@@ -33,9 +37,11 @@ _HOMES = {
     "Verdict": "diagnosis",
     "WrongTool": "attribution.rules",
     "diagnose": "diagnosis",
+    "guard": "guarding",
     "load": "opening",
     "open": "opening",
     "record": "recorder",
+    "sample_logs": "system.bundled",
 }
 
 

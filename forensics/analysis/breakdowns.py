@@ -1,13 +1,14 @@
 """The small tables behind the charts. Everything is summed in DuckDB."""
 
 from collections import Counter
+from collections.abc import Sequence
 from datetime import timedelta
 
 from forensics.domain.exchange import Json
 from forensics.domain.finding import Rate
+from forensics.domain.words import FIXABLE
 from forensics.store.database import Connection, rows, scalar
 
-FIX_ORDER = ("parser", "template", "decoding", "application")
 BLOCKED = "blocked, result unknown"
 MAX_DEPLOYMENTS = 12
 
@@ -37,20 +38,24 @@ def remaining(connection: Connection) -> list[Json]:
            FROM verdicts WHERE outcome <> 'ok' GROUP BY ALL""",
     )
     table = []
-    for done in range(len(FIX_ORDER) + 1):
+    for done in range(len(FIXABLE) + 1):
         left: Counter[str] = Counter()
         for group in groups:
-            fixed = FIX_ORDER[:done]
-            first = [] if group["fixable"] and group["cause"] in fixed else [group["cause"]]
-            if causes := first + [cause for cause in group["also"] if cause not in fixed]:
-                left[BLOCKED if causes[0] == "model" and group["blocked"] else causes[0]] += group[
-                    "n"
-                ]
-        step = f"after {FIX_ORDER[done - 1]} fixes" if done else "now"
-        table += [
-            {"step": step, "cause": cause, "count": n} for cause, n in sorted(left.items())
-        ] or [{"step": step, "cause": "model", "count": 0}]
+            if cause := _cause_left(group, FIXABLE[:done]):
+                left[cause] += group["n"]
+        step = f"after {FIXABLE[done - 1]} fixes" if done else "now"
+        counts = sorted(left.items()) or [("model", 0)]
+        table += [{"step": step, "cause": cause, "count": n} for cause, n in counts]
     return table
+
+
+def _cause_left(group: Json, fixed: Sequence[str]) -> str | None:
+    causes: list[str] = [cause for cause in group["also"] if cause not in fixed]
+    if not (group["fixable"] and group["cause"] in fixed):
+        causes.insert(0, group["cause"])
+    if not causes:
+        return None
+    return BLOCKED if causes[0] == "model" and group["blocked"] else causes[0]
 
 
 def outcomes(connection: Connection) -> list[Json]:
@@ -91,7 +96,8 @@ def deployment_changes(connection: Connection) -> list[Json]:
            )
            SELECT label AS deployment, time FROM firsts
            QUALIFY time > min(time) OVER (PARTITION BY coalesce(name, label))
-               OR epoch(time - min(time) OVER ()) > greatest(10 * epoch(last - time) / n, epoch(max(last) OVER () - min(time) OVER ()) / 20)
+               OR epoch(time - min(time) OVER ())
+                   > greatest(10 * epoch(last - time) / n, epoch(max(last) OVER () - min(time) OVER ()) / 20)
            ORDER BY time LIMIT 8""",
     )
     return [row | {"time": row["time"].isoformat() + "Z"} for row in found]
@@ -100,9 +106,12 @@ def deployment_changes(connection: Connection) -> list[Json]:
 def violations(connection: Connection) -> list[Json]:
     return rows(
         connection,
-        r"""SELECT s.tool, CASE WHEN NOT declared THEN '(undeclared)' WHEN path = '' THEN '(all)' ELSE regexp_replace(path, '\[\d+\]', '[]', 'g') END AS argument,
+        r"""SELECT s.tool,
+               CASE WHEN NOT declared THEN '(undeclared)' WHEN path = '' THEN '(all)'
+                   ELSE regexp_replace(path, '\[\d+\]', '[]', 'g') END AS argument,
                array_to_string(list_sort(list(DISTINCT keyword)), ', ') AS keywords, count(DISTINCT exchange) AS count
-           FROM violations s JOIN verdicts USING (exchange) WHERE outcome <> 'ok' GROUP BY ALL ORDER BY count DESC, 1, 2 LIMIT 15""",
+           FROM violations s JOIN verdicts USING (exchange) WHERE outcome <> 'ok'
+           GROUP BY ALL ORDER BY count DESC, 1, 2 LIMIT 15""",
     )
 
 
@@ -111,8 +120,10 @@ def confusions(connection: Connection) -> list[Json]:
     return rows(
         connection,
         """WITH named AS (
-               SELECT exchange, side = 'expected' AS is_due, CASE WHEN offered THEN name ELSE '(not offered)' END AS name
-               FROM calls SEMI JOIN (SELECT exchange FROM verdicts WHERE outcome = 'wrong_tool') USING (exchange) GROUP BY ALL
+               SELECT exchange, side = 'expected' AS is_due,
+                   CASE WHEN offered THEN name ELSE '(not offered)' END AS name
+               FROM calls SEMI JOIN (SELECT exchange FROM verdicts WHERE outcome = 'wrong_tool') USING (exchange)
+               GROUP BY ALL
                UNION SELECT exchange, true, due FROM reviews WHERE outcome = 'wrong_tool' AND due IS NOT NULL
            ), odd AS (SELECT * FROM named QUALIFY count(*) OVER (PARTITION BY exchange, name) = 1)
            SELECT coalesce(due.name, '(unknown)') AS due, made.name AS called, count(*) AS count
@@ -134,8 +145,8 @@ def levels(connection: Connection) -> list[Json]:
 def deployments(connection: Connection) -> list[Json]:
     return rows(
         connection,
-        """SELECT label AS deployment, d.model, engine, engine_version, template, tool_parser, reasoning_parser, structured_output_backend,
-               count(*) AS exchanges, count(*) FILTER (outcome <> 'ok') AS failures
+        """SELECT label AS deployment, d.model, engine, engine_version, template, tool_parser, reasoning_parser,
+               structured_output_backend, count(*) AS exchanges, count(*) FILTER (outcome <> 'ok') AS failures
            FROM deployments d JOIN verdicts ON label = deployment GROUP BY ALL ORDER BY exchanges DESC, 1""",
     )
 
@@ -144,6 +155,9 @@ def warnings(connection: Connection) -> list[Json]:
     """Defects that did no damage, with their logged text and numbers taken out so that they group."""
     return rows(
         connection,
-        r"""SELECT regexp_replace(regexp_replace(warning, '«[^»]*»', '«…»', 'g'), '\d+ of the request''s \d+ tool results?', 'tool results') AS warning, count(*) AS count
-            FROM (SELECT unnest(warnings) AS warning FROM judged_verdicts) GROUP BY ALL ORDER BY count DESC, 1 LIMIT 8""",
+        r"""SELECT warning.regexp_replace('«[^»]*»', '«…»', 'g')
+                   .regexp_replace('\d+ of the request''s \d+ tool results?', 'tool results') AS warning,
+               count(*) AS count
+            FROM (SELECT unnest(warnings) AS warning FROM judged_verdicts)
+            GROUP BY ALL ORDER BY count DESC, 1 LIMIT 8""",
     )

@@ -3,6 +3,7 @@
 from forensics.domain.exchange import Json
 from forensics.domain.finding import Choice, Decision, Finding, Rate, percent
 from forensics.domain.quoting import count
+from forensics.domain.words import FIXABLE
 from forensics.store.database import Connection, rows
 
 # A handful of requests never condemns a model.
@@ -11,11 +12,14 @@ ENOUGH_EXCHANGES, ENOUGH_FAILURES = 50, 5
 _PER_MODEL = """
     SELECT coalesce(model, 'unknown model') AS model, count(*) FILTER (outcome <> 'request_error') AS answered,
         count(*) FILTER (cause = 'model' OR list_contains(also, 'model')) AS own,
+        count(*) FILTER (cause <> 'model' AND list_contains(also, 'model')) AS behind,
         count(*) FILTER (cause = 'model' AND confidence <> 'inferred') AS surely_own,
         count(*) FILTER (cause IN ('parser', 'template', 'decoding')) AS stack,
-        count(*) FILTER (cause IN ('parser', 'template', 'decoding', 'application') AND remedy <> 'none_known') AS fixable,
+        count(*) FILTER (cause IN ('parser', 'template', 'decoding', 'application')
+            AND remedy <> 'none_known') AS fixable,
         count(*) FILTER (cause = 'undetermined') AS undetermined,
-        count(*) FILTER (list_contains(holds, 'expected') OR exchange IN (SELECT exchange FROM reviews)) AS meaning_checked,
+        count(*) FILTER (list_contains(holds, 'expected')
+            OR exchange IN (SELECT exchange FROM reviews)) AS meaning_checked,
         count(*) FILTER (list_has_any(holds, ['response', 'raw_output'])) AS with_output
     FROM verdicts JOIN (SELECT exchange, holds FROM exchanges) USING (exchange)
     GROUP BY ALL ORDER BY count(*) DESC, 1
@@ -35,62 +39,61 @@ def _decide(row: Json, findings: list[Finding], target: float) -> Decision:
     enough = own.total >= ENOUGH_EXCHANGES and own.count >= ENOUGH_FAILURES
     above, below = enough and own.interval[0] > target, at_worst.interval[1] <= target
     standing = "above" if above else "within" if below else "not clearly above or within"
-    reason = f"The model's own failures are {own}, {standing} your tolerance of {percent(target)}."
-    first = next(
-        (
-            f
-            for f in findings
-            if f.cause != "model" and f.cause != "tool" and f.remedy != "none_known"
-        ),
-        None,
+    behind = f", with {row['behind']:,} behind another fault," if row["behind"] else ""
+    reason = (
+        f"The model's own failures{behind} are {own}, {standing} your tolerance of"
+        f" {percent(target)}."
     )
     choice: Choice
     if above and own.count > row["fixable"]:
-        choice, step = (
-            "trial another model",
-            (
-                "Try another model on this traffic, and hold the two side by side with `forensics"
-                " compare`."
-            ),
-        )
-        if row["surely_own"] * 2 < own.count:
-            step += (
-                " Most of these verdicts are inferred, so log prompts and raw output before you"
-                " commit to a change."
-            )
+        choice, step = "trial another model", _trial_step(row)
     elif row["fixable"] or row["stack"]:
-        choice = "fix, then measure again"
-        step = (
-            f"Start with finding {first.rank}, on {first.deployment}."
-            if first
-            else "No setting is known for the stack's faults: try another engine version."
-        )
-        step += (
-            " Even then the model is likely to stay above the tolerance, so plan a trial of"
-            " another." * above
-        )
+        choice, step = "fix, then measure again", _fix_step(findings, above)
     elif below:
         choice, step = "keep", "Nothing here calls for another model."
     else:
-        choice = "not enough evidence"
-        needed = max(round(3.85 / target), ENOUGH_EXCHANGES)
-        step = (
-            f"Load more traffic: it takes {count(needed, 'exchange')} without a failure to show a"
-            f" rate within {percent(target)}."
-        )
-        if row["undetermined"] > own.count:
-            step = (
-                f"Log the raw output: {count(row['undetermined'], 'failure')} cannot be attributed"
-                " without it."
-            )
+        choice, step = "not enough evidence", _evidence_step(row, target)
     return Decision(
-        row["model"],
-        choice,
-        own,
-        row["stack"],
-        row["fixable"],
-        row["undetermined"],
-        row["meaning_checked"],
-        reason,
-        step,
+        model=row["model"],
+        choice=choice,
+        own=own,
+        stack=row["stack"],
+        fixable=row["fixable"],
+        undetermined=row["undetermined"],
+        meaning_checked=row["meaning_checked"],
+        reason=reason,
+        next_step=step,
+    )
+
+
+def _trial_step(row: Json) -> str:
+    step = (
+        "Try another model on this traffic, and hold the two side by side with `forensics compare`"
+    )
+    if row["surely_own"] * 2 < row["own"]:
+        step += (
+            "; most of these verdicts are inferred, so log prompts and raw output before you commit"
+        )
+    return f"{step}."
+
+
+def _fix_step(findings: list[Finding], is_above: bool) -> str:
+    fixable = (f for f in findings if f.cause in FIXABLE and f.remedy != "none_known")
+    step = "No setting is known for the stack's faults, so try another engine version"
+    if first := next(fixable, None):
+        step = f"Start with finding {first.rank}, on {first.deployment}"
+    if is_above:
+        step += ", and plan a trial of another model too, since no fix removes the model's own"
+    return f"{step}."
+
+
+def _evidence_step(row: Json, target: float) -> str:
+    if row["undetermined"] > row["own"]:
+        failures = count(row["undetermined"], "failure")
+        return f"Log the raw output: {failures} cannot be attributed without it."
+    # With no failure in n, the interval ends at about 1.96 squared over n.
+    needed = count(max(round(3.85 / target), ENOUGH_EXCHANGES), "exchange")
+    return (
+        f"Load more traffic: it takes {needed} without a failure to show a rate within"
+        f" {percent(target)}."
     )

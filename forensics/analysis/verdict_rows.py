@@ -15,6 +15,13 @@ COLUMNS = (
     "timestamp", "exchange", "decided_by", "note",
 )  # fmt: skip
 _PAGE = 50_000
+_HOLDING_TEXT = """
+    WITH wanted AS (SELECT lower(?) AS text)
+    SELECT exchange FROM exchanges, wanted WHERE contains(lower(concat_ws(' ', id, asked, raw_output)), text)
+    UNION ALL SELECT exchange FROM calls, wanted WHERE contains(lower(name || ' ' || arguments), text)
+    UNION ALL SELECT exchange FROM judged_verdicts, wanted
+        WHERE outcome <> 'ok' AND contains(lower(evidence::VARCHAR), text)
+"""
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,6 @@ class Selection:
     deployment: str | None = None
     cause: str | None = None
     outcome: str | None = None  # or `failures`
-    mechanism: str | None = None
     tool: str | None = None
     since: datetime | None = None
     until: datetime | None = None
@@ -32,25 +38,18 @@ class Selection:
     exchanges: tuple[int, ...] | None = None
 
     def where(self) -> tuple[str, list[Any]]:
+        """The condition on the view `verdicts`, and its parameters."""
+        failures = self.outcome == "failures"
         tests = {
             "deployment = ?": self.deployment,
             "cause = ?": self.cause,
-            "mechanism = ?": self.mechanism,
-            "outcome <> ?" if self.outcome == "failures" else "outcome = ?": (
-                "ok" if self.outcome == "failures" else self.outcome
-            ),
+            "outcome = ?": None if failures else self.outcome,
+            "outcome <> ?": "ok" if failures else None,
             "exchange IN (SELECT exchange FROM calls WHERE name = ?)": self.tool,
             "timestamp >= ?": self.since,
             "timestamp <= ?": self.until,
-            "exchange IN (SELECT unnest(?::BIGINT[]))": (
-                None if self.exchanges is None else list(self.exchanges)
-            ),
-            """exchange IN (WITH wanted AS (SELECT lower(?) AS text)
-                SELECT exchange FROM exchanges, wanted WHERE contains(lower(concat_ws(' ', id, asked, raw_output)), text)
-                UNION ALL SELECT exchange FROM calls, wanted WHERE contains(lower(name || ' ' || arguments), text)
-                UNION ALL SELECT exchange FROM judged_verdicts, wanted WHERE outcome <> 'ok' AND contains(lower(evidence::VARCHAR), text))""": (
-                self.text or None
-            ),
+            "exchange IN (SELECT unnest(?::BIGINT[]))": self.exchanges,
+            f"exchange IN ({_HOLDING_TEXT})": self.text or None,
         }
         given = {test: value for test, value in tests.items() if value is not None}
         return " AND ".join(given) or "true", list(given.values())
@@ -74,7 +73,8 @@ def verdict_rows(database: Database, selection: Selection = EVERYTHING) -> Itera
             )
             calls = connection.execute(
                 f"""SELECT exchange, side, name, arguments FROM calls WHERE {span} AND side <> 'expected'
-                    AND exchange IN (SELECT exchange FROM verdicts WHERE {span} AND {where}) ORDER BY exchange, position""",
+                    AND exchange IN (SELECT exchange FROM verdicts WHERE {span} AND {where})
+                    ORDER BY exchange, position""",
                 given,
             ).fetchall()
         by_key = {row["exchange"]: row for row in page}
@@ -96,6 +96,11 @@ def page_of(connection: Connection, selection: Selection, offset: int, size: int
             ORDER BY exchange LIMIT {size} OFFSET {offset}""",
         given,
     )
+
+
+def size_of(connection: Connection, selection: Selection) -> int:
+    where, given = selection.where()
+    return int(scalar(connection, f"SELECT count(*) FROM verdicts WHERE {where}", given))
 
 
 def counts_of(connection: Connection, selection: Selection) -> list[Json]:

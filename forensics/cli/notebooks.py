@@ -21,13 +21,14 @@ def lab(
     browser: Annotated[bool, Option(help="Open a browser.")] = True,
 ) -> None:
     """Start JupyterLab on the notebooks. With no argument, they show the sample logs."""
+    from forensics.system.bundled import sample_logs
     from forensics.views import lab as workplace
 
     is_sample = not paths and not db
-    logs = [str(workplace.bundled("sample_logs"))] if is_sample else paths
+    logs = [str(sample_logs())] if is_sample else paths
     case = loading.case(logs, db or workplace.case_file(folder, logs or []))
-    workplace.prepare(folder, case.path)
-    workplace.start(folder, case.path, port, browser)
+    notebooks = workplace.prepare(folder, case.path)
+    workplace.start(notebooks[0], case.path, port, browser)
 
 
 @app.command()
@@ -41,6 +42,9 @@ def export(
     ] = None,
 ) -> None:
     """Run a notebook, and write it as one offline HTML file."""
+    from forensics.system.quick_import import import_jsonschema
+
+    import_jsonschema()
     from forensics.views.export import export_notebook
     from forensics.views.progress import tell
 

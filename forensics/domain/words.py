@@ -23,6 +23,8 @@ Remedy = Literal["setting", "upgrade", "workaround", "none_known"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 STACK: tuple[Cause, ...] = ("parser", "template", "decoding")
+# The layers that a team can mend, in the order in which to do it.
+FIXABLE: tuple[Cause, ...] = (*STACK, "application")
 
 LEVELS: dict[Outcome, Level | None] = {
     "ok": None,

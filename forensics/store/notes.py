@@ -44,6 +44,11 @@ def record_review(database: Database, exchange: int, outcome: str, due: str | No
         )
 
 
+def forget_review(database: Database, exchange: int) -> None:
+    with database.writing() as connection:
+        connection.execute("DELETE FROM reviews WHERE exchange = ?", [exchange])
+
+
 def mark_state_changing(database: Database, tools: Iterable[str]) -> None:
     with database.writing() as connection:
         known = {

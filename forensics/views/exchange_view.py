@@ -52,9 +52,8 @@ def _markers() -> re.Pattern[str]:
     every = {
         marker for format in FORMATS for marker in (*format.syntax.markers, *format.thinking)
     } | set(END_OF_TURN)
-    return re.compile(
-        "(" + "|".join(map(re.escape, sorted(every, key=lambda one: (-len(one), one)))) + ")"
-    )
+    known = "|".join(map(re.escape, sorted(every, key=lambda one: (-len(one), one))))
+    return re.compile(f"({known})")
 
 
 class _Viewer:

@@ -128,7 +128,7 @@ def _print_finding(out: Console, finding: Finding, redact: bool, in_full: bool) 
         if finding.first_seen and finding.last_seen
         else []
     )
-    others = [*remarks(finding)[len(finding.patterns) :], *seen]
+    others = [*remarks(finding), *seen]
     for line in filter(None, (*finding.patterns, " ".join(others))):
         say(out, sentence(line, style="dim"), 4)
 

@@ -74,8 +74,8 @@ def cost_sentence(cost: Cost) -> str:
 
 
 def remarks(finding: Finding) -> list[str]:
-    """What else the case shows about a finding."""
-    found = list(finding.patterns)
+    """What else the case shows about a finding, besides its patterns."""
+    found = []
     if finding.looked_fine:
         found.append(f"{finding.looked_fine:,} reached the client looking like a success.")
     if finding.would_remain:

@@ -1,0 +1,125 @@
+"""HTML for notebooks and for pages that stand alone. Every value is escaped and its secrets masked."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup, escape
+
+from forensics.analysis.summary import period
+from forensics.domain.finding import Rate, percent
+from forensics.domain.quoting import count
+from forensics.views.text import COLOURS, parts_of, remarks, shown
+
+ASSETS = Path(__file__).with_name("assets")
+LONGEST_SENTENCE = 2000
+
+_TAGS = {"plain": "{}", "logged": '<span class="logged">{}</span>', "code": "<code>{}</code>"}
+# Single spaces between words are left alone, so that prose still reads as prose.
+_WHITESPACE = re.compile(r"\n|\t| {2,}|^ | $| (?=\n)|(?<=\n) ")
+
+
+@dataclass(frozen=True)
+class Html:
+    """Rich in a notebook, and plain text elsewhere."""
+
+    markup: str
+    text: str
+
+    def __repr__(self) -> str:
+        return shown(self.text)
+
+    def _repr_html_(self) -> str:
+        return self.markup
+
+
+@cache
+def asset(name: str) -> str:
+    return (ASSETS / name).read_text("utf-8")
+
+
+@cache
+def stylesheet() -> str:
+    causes = (
+        f".tcf .{name}{{--cause:{hue}}}" for name, hue in COLOURS.items() if name.isidentifier()
+    )
+    return asset("style.css") + "".join(causes)
+
+
+def markup(macro: str, *arguments: Any, redact: bool = False) -> Markup:
+    """Render `file.macro` from assets/, or a macro of parts.html.j2, with no stylesheet."""
+    file, _, name = macro.rpartition(".")
+    module = _environment(redact).get_template(f"{file or 'parts'}.html.j2").module
+    return Markup(getattr(module, name)(*arguments))
+
+
+def fragment(macro: str, *arguments: Any) -> str:
+    """A macro for a notebook's output, styled, and kept from MathJax: `$5` is not a formula."""
+    return str(markup("page.fragment", markup(macro, *arguments), Markup(stylesheet())))
+
+
+def page(title: str, body: str, scripts: Sequence[str] = ()) -> str:
+    """One file that can make no request and run no script but `scripts`. `body` is our markup."""
+    style = Markup(stylesheet() + asset("page.css"))
+    code = [Markup(script) for script in scripts]
+    return str(markup("page.whole", title, Markup(body), style, code, policy(scripts)))
+
+
+def policy(scripts: Sequence[str]) -> Markup:
+    """A content security policy that admits exactly these scripts."""
+    digests = (base64.b64encode(hashlib.sha256(one.encode()).digest()).decode() for one in scripts)
+    allowed = " ".join(f"'sha256-{digest}'" for digest in digests) or "'none'"
+    return Markup(
+        f"default-src 'none'; script-src {allowed}; style-src 'unsafe-inline'; img-src data:;"
+        " base-uri 'none'; form-action 'none'"
+    )
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, Markup):
+        return value
+    text = shown(value)
+    return text if len(text) <= LONGEST_SENTENCE else text[:LONGEST_SENTENCE] + "…"
+
+
+def _sentence(text: object, redact: bool) -> Markup:
+    parts = parts_of(_as_text(shown(text, redact)))
+    return Markup().join(Markup(_TAGS[kind]).format(part) for kind, part in parts)
+
+
+def _spaced(text: str) -> Markup:
+    def mark(found: re.Match[str]) -> str:
+        if found[0] == "\n":
+            return '<span class="newline"></span>\n'
+        return f'<span class="space">{found[0]}</span>'
+
+    return Markup(_WHITESPACE.sub(mark, str(escape(text))))
+
+
+@cache
+def _environment(redact: bool) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(ASSETS),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "sentence": partial(_sentence, redact=redact),
+        "spaced": _spaced,
+        "percent": percent,
+        "number": "{:,}".format,
+        "words": lambda slug: str(slug).replace("_", " "),
+    }
+    environment.globals.update(
+        count=count, period=period, remarks=remarks, Rate=Rate, redact=redact
+    )
+    return environment

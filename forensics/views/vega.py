@@ -1,0 +1,93 @@
+"""Altair charts that need no network, and in which logged text cannot become script.
+
+Altair's default renderer loads Vega from the web and pastes the chart's data into a script element.
+Our charts bring their own representation instead, so no setting of the user's has to change.
+"""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, TypeVar
+
+import altair as alt
+
+from forensics.domain.exchange import Json
+from forensics.views.text import shown
+
+# JupyterLab draws Vega-Lite 5 itself, and our charts use nothing newer.
+MIME = "application/vnd.vegalite.v5+json"
+INK, QUIET = "#1f2328", "#59636e"
+
+_ENDS_A_SCRIPT = re.compile(r"<(?=[/!])")
+_THEME = {
+    "font": "Arial, Liberation Sans, Helvetica, sans-serif",
+    "background": "white",
+    "view": {"stroke": None},
+    "title": {
+        "anchor": "start",
+        "frame": "bounds",
+        "fontSize": 14,
+        "color": INK,
+        "subtitleColor": QUIET,
+        "offset": 10,
+    },
+    "axis": {
+        "labelColor": QUIET,
+        "titleColor": QUIET,
+        "labelFontSize": 12,
+        "titleFontWeight": "normal",
+        "gridColor": "#eceff2",
+        "domain": False,
+        "ticks": False,
+        "labelPadding": 6,
+    },
+    "header": {"labelFontSize": 12, "labelFontWeight": "bold", "labelColor": INK},
+    "legend": {"orient": "bottom", "labelFontSize": 12, "labelColor": INK, "symbolType": "square"},
+}
+
+Chart = TypeVar("Chart", bound=alt.TopLevelMixin)
+
+
+def values(rows: Iterable[Json]) -> alt.Data:
+    """Rows as a chart's data. They stay inert when a user combines our chart with their own."""
+    masked = [
+        {key: shown(value) if isinstance(value, str) else value for key, value in row.items()}
+        for row in rows
+    ]
+    return alt.Data(values=_inert(masked))  # type: ignore[no-untyped-call]
+
+
+def offline(chart: Chart) -> Chart:
+    """The same Altair chart in our theme, drawn by the notebook itself."""
+    themed = chart.copy(deep=False)  # type: ignore[attr-defined]
+    themed["config"] = alt.Config(**_THEME)  # type: ignore[arg-type]
+    object.__setattr__(themed, "__class__", _offline_class(type(chart)))
+    return themed  # type: ignore[no-any-return]
+
+
+def svg(chart: alt.TopLevelMixin) -> str:
+    import vl_convert
+
+    return vl_convert.vegalite_to_svg(chart.to_dict(validate=False), allowed_base_urls=[])
+
+
+def _inert(value: Any) -> Any:
+    """An invisible word joiner after `<` leaves the text readable, and no tag can close."""
+    if isinstance(value, str):
+        return _ENDS_A_SCRIPT.sub("<\u2060", value)
+    if isinstance(value, dict):
+        return {key: _inert(item) for key, item in value.items()}
+    return [_inert(item) for item in value] if isinstance(value, list) else value
+
+
+@cache
+def _offline_class(base: Any) -> Any:
+    def to_dict(self: Any, *arguments: Any, **options: Any) -> Any:
+        return _inert(base.to_dict(self, *arguments, **options))
+
+    def bundle(self: Any, *_: Any, **__: Any) -> tuple[Json, Json]:
+        spec = self.to_dict() | {"$schema": "https://vega.github.io/schema/vega-lite/v5.json"}
+        data = {MIME: spec, "image/svg+xml": svg(self), "text/plain": "<Altair chart>"}
+        return data, {MIME: {"embed_options": {"actions": False, "renderer": "svg"}}}
+
+    return type(base.__name__, (base,), {"to_dict": to_dict, "_repr_mimebundle_": bundle})
