@@ -1,43 +1,36 @@
 """What is wrong with a list of calls, taken by themselves. The first check that fails counts."""
 
-import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
 
 from forensics.attribution.delivery import leaked_marker
 from forensics.attribution.facts import Facts
 from forensics.attribution.grounding import conversation, invented
 from forensics.attribution.locating import argument, attempt_behind, pointing, shown
+from forensics.attribution.phrases import any_of
 from forensics.attribution.problem import Kind, Problem
 from forensics.attribution.rules import first_breach
+from forensics.attribution.traces import end_tokens
 from forensics.domain.exchange import Call
 from forensics.domain.messages import earlier_calls
 from forensics.domain.quoting import code, count, listed, quote, quote_value
 from forensics.domain.values import Path, same
 from forensics.domain.verdict import Evidence, Violation
 from forensics.domain.words import Outcome
-from forensics.formats.reading import END_OF_TURN
 from forensics.schemas.expectations import compare, names_of
 from forensics.schemas.validation import Undecided
+from forensics.templates.audit import some_names
 
-_ASKS_FOR_REPEATS = re.compile(
-    r"\b(?:twice|two|three|four|five|both|again|times|each|pair|[2-9])\b", re.I
-)
+_ASKS_FOR_REPEATS = any_of(r"\b(?:twice|two|three|four|five|both|again|times|each|pair|[2-9])\b")
+_ASKS_TO_RETRY = any_of(r"error|fail|time.?out|try again|pending|running|in progress|\b5\d\d\b")
+_MAX_COMPARED = 200
 
 
 def check_calls(
     facts: Facts, calls: Sequence[Call], *, more_were_coming: bool = False
 ) -> Problem | None:
-    checks = (
-        _readable,
-        _offered,
-        _fits_schema,
-        _obeys_request,
-        _as_expected,
-        _needed,
-        _grounded,
-        _keeps_rules,
-    )
-    for check in checks:
+    for check in _CHECKS:
         for problem in check(facts, calls):
             if not (more_were_coming and problem.kind == "missing"):
                 return problem
@@ -45,18 +38,10 @@ def check_calls(
 
 
 def _about(
-    facts: Facts,
-    kind: Kind,
-    outcome: Outcome,
-    call: Call,
-    sentence: str,
-    path: Path = (),
-    **more: object,
+    facts: Facts, kind: Kind, outcome: Outcome, call: Call, sentence: str, path: Path = ()
 ) -> Problem:
     attempt = attempt_behind(facts, call)
-    return Problem(
-        kind, outcome, (pointing(facts, sentence, attempt, path),), call, attempt, **more
-    )  # type: ignore[arg-type]
+    return Problem(kind, outcome, (pointing(facts, sentence, attempt, path),), call, attempt)
 
 
 def _readable(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
@@ -76,11 +61,8 @@ def _readable(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
 def _offered(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
     for call in calls:
         if not call.name or not facts.is_offered(call.name):
-            offered = list(facts.tools.tools) if facts.tools else []
-            some = listed(
-                [*map(code, offered[:5]), *[f"{len(offered) - 5} more"] * (len(offered) > 5)]
-            )
-            sentence = f"The call names {quote(call.name)}; the request offers {some or 'no tool'}."
+            offered = some_names(list(facts.schemas or ()), 5) or "no tool"
+            sentence = f"The call names {quote(call.name)}; the request offers {offered}."
             yield _about(facts, "unknown_tool", "wrong_tool", call, sentence)
 
 
@@ -138,25 +120,19 @@ def _as_expected(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
     wanted = listed([facts.named(name) for name in dict.fromkeys(due)][:4])
     for index in comparison.extra:
         call = calls[index]
+        name = facts.named(call.name)
         if due:
-            sentence = (
-                f"The call is to {facts.named(call.name)}, where one to {wanted} was expected."
-            )
-            yield _about(facts, "other_tool", "wrong_tool", call, sentence, tools=due)
+            sentence = f"The call is to {name}, where one to {wanted} was expected."
+            yield replace(_about(facts, "other_tool", "wrong_tool", call, sentence), tools=due)
         else:
-            sentence = (
-                f"The call to {facts.named(call.name)} was not due:"
-                f" {count(len(expected['calls']), 'call')} expected, {len(calls)} made."
-            )
-            is_copy = any(_equal(call, other) for other in calls[:index])
-            yield _about(
-                facts, "duplicate" if is_copy else "extra", "unexpected_call", call, sentence
-            )
+            number = count(len(expected["calls"]), "call") if expected["calls"] else "no call"
+            sentence = f"The call to {name} was not due: `expected` lists {number}."
+            kind: Kind = "duplicate" if any(_equal(call, one) for one in calls[:index]) else "extra"
+            yield _about(facts, kind, "unexpected_call", call, sentence)
     if due:
-        sentence = (
-            f"A call to {wanted} was expected, and the output makes"
-            f" {f'only {len(calls)}' if calls else 'none'}."
-        )
+        sentence = f"A call to {wanted} was expected, and the output makes none."
+        if calls:
+            sentence = f"The output makes {count(len(calls), 'call')}, and lacks one to {wanted}."
         yield Problem("missing", "missed_call", (Evidence(sentence),), tools=due)
     for index, difference in comparison.different:
         call = calls[index]
@@ -165,35 +141,21 @@ def _as_expected(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
             f" {argument(facts, call.name, difference.path)} is {shown(difference.got)}; expected:"
             f" {shown(difference.due)}."
         )
-        yield _about(
-            facts,
-            "different",
-            "wrong_arguments",
-            call,
-            sentence,
-            difference.path,
-            difference=difference,
-        )
+        problem = _about(facts, "different", "wrong_arguments", call, sentence, difference.path)
+        yield replace(problem, difference=difference)
 
 
 def _keeps_rules(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
     for call in calls if facts.rules else ():
-        if (
-            call.readable
-            and isinstance(call.arguments, dict)
-            and (breach := first_breach(facts.rules, call, facts.request.body))
-        ):
+        if not call.readable or not isinstance(call.arguments, dict):
+            continue
+        if breach := first_breach(facts.rules, call, facts.request.body):
             sentence = (
                 f"The call to {facts.named(call.name)} breaks the rule {code(breach.rule)}:"
                 f" {quote(breach.message, 300)}."
             )
-            yield _about(
-                facts,
-                "rule",
-                "wrong_tool" if breach.wrong_tool else "wrong_arguments",
-                call,
-                sentence,
-            )
+            outcome: Outcome = "wrong_tool" if breach.wrong_tool else "wrong_arguments"
+            yield _about(facts, "rule", outcome, call, sentence)
 
 
 def _equal(one: Call, other: Call) -> bool:
@@ -204,29 +166,21 @@ def _needed(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
     """Without `expected`: copies of a call, and calls written after the turn had ended."""
     if facts.due is not None or len(calls) < 2 or "response" in facts.capture.cut:
         return
-    for index, call in enumerate(calls[:200]):
+    repeats_are_wanted = not facts.hit_limit and _ASKS_FOR_REPEATS.search(facts.last_asked)
+    for index, call in enumerate(calls[:_MAX_COMPARED]):
         twin = next((other for other in calls[:index] if _equal(call, other)), None)
-        same_id = twin is not None and twin.id is not None and twin.id == call.id
-        if twin and (same_id or facts.hit_limit or not _ASKS_FOR_REPEATS.search(facts.last_asked)):
-            sentence = (
-                f"The same call to {facts.named(call.name)} is made"
-                f" {sum(_equal(call, c) for c in calls)} times."
-            )
+        if twin and (not repeats_are_wanted or (twin.id and twin.id == call.id)):
+            times = sum(_equal(call, other) for other in calls)
+            sentence = f"The same call to {facts.named(call.name)} is made {times} times."
             yield _about(facts, "duplicate", "unexpected_call", call, sentence)
-    if facts.format and facts.format.name != "harmony":
-        for one, other in zip(facts.attempts, facts.attempts[1:], strict=False):
-            if any(token in facts.text[one.end : other.start] for token in END_OF_TURN):
-                sentence = (
-                    f"The call to {facts.named(other.name)} comes after the model had ended its"
-                    " turn."
-                )
-                yield Problem(
-                    "extra",
-                    "unexpected_call",
-                    (pointing(facts, sentence, other),),
-                    other.call,
-                    other,
-                )
+    for one, later in pairwise(facts.attempts):
+        between = facts.text[one.end : later.start]
+        if "<" in between and any(token in between for token in end_tokens(facts)):
+            sentence = (
+                f"The call to {facts.named(later.name)} comes after the model had ended its turn."
+            )
+            evidence = pointing(facts, sentence, later)
+            yield Problem("extra", "unexpected_call", (evidence,), later.call, later)
 
 
 def repeats_earlier(facts: Facts, call: Call | None) -> bool:
@@ -237,31 +191,36 @@ def repeats_earlier(facts: Facts, call: Call | None) -> bool:
 
 def _grounded(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
     """Without `expected`: the damage that a prompt without its tool results does."""
-    expected = facts.exchange.expected
-    if not calls or (expected and all("arguments" in call for call in expected["calls"])):
+    if not calls or facts.arguments_are_confirmed or not facts.prompt_is_worth_a_look:
         return
-    prompt = facts.prompt if facts.prompt_is_worth_a_look else None
-    flaw = prompt.flaw("results_dropped", "calls_dropped") if prompt else None
+    flaw = facts.flaw("results_dropped", "calls_dropped")
     if not flaw:
         return
-    just_answered = facts.request.messages[-1].get("role") == "tool"
-    failed = re.search(
-        r"error|fail|time.?out|try again|\b5\d\d\b",
-        str(facts.request.messages[-1].get("content")),
-        re.I,
-    )
+    last = facts.request.messages[-1]
+    answered = last.get("role") == "tool" and not _ASKS_TO_RETRY.search(str(last.get("content")))
     for call in calls:
-        if just_answered and not failed and expected is None and repeats_earlier(facts, call):
+        if answered and facts.due is None and repeats_earlier(facts, call):
             sentence = (
                 f"The model repeats its call to {facts.named(call.name)}, which was already"
                 " answered."
             )
             yield _about(facts, "ungrounded", "unexpected_call", call, sentence)
-        for path, value in (
-            invented(facts, call, conversation(facts)) if flaw.kind == "results_dropped" else ()
-        ):
-            sentence = (
-                f"{argument(facts, call.name, path)} is {quote_value(value)}, which appears nowhere"
-                " in the conversation."
-            )
-            yield _about(facts, "ungrounded", "wrong_arguments", call, sentence, path)
+        if flaw.kind == "results_dropped":
+            for path, value in invented(facts, call, conversation(facts)):
+                sentence = (
+                    f"{argument(facts, call.name, path)} is {quote_value(value)}, which appears"
+                    " nowhere in the conversation."
+                )
+                yield _about(facts, "ungrounded", "wrong_arguments", call, sentence, path)
+
+
+_CHECKS = (
+    _readable,
+    _offered,
+    _fits_schema,
+    _obeys_request,
+    _as_expected,
+    _needed,
+    _grounded,
+    _keeps_rules,
+)

@@ -4,32 +4,29 @@ from dataclasses import replace
 from functools import cached_property
 
 from forensics.attribution.output import Output, OutputFinder
-from forensics.attribution.prompt import Prompt, audited, can_render, rendered
+from forensics.attribution.prompt import Origin, Prompt, audited, can_render, rendered
 from forensics.attribution.rules import Rule
 from forensics.domain.exchange import Call, Exchange
 from forensics.domain.messages import said_by
 from forensics.domain.quoting import code, quote
 from forensics.domain.verdict import Evidence
 from forensics.formats.attempt import Attempt, Schemas
-from forensics.formats.catalogue import FORMATS, Format
+from forensics.formats.catalogue import Format
 from forensics.formats.identify import format_taught, formats_of_model, formats_of_parser
 from forensics.schemas.tools import Toolset, toolset
 from forensics.templates.declarations import declared_in
-from forensics.templates.probe import probe
+from forensics.templates.flaw import Flaw, FlawKind
+from forensics.templates.probe import opens_thinking, probe
 from forensics.templates.sandbox import Rendering, is_jinja
-
-_THINKING_OPENERS = tuple({format.thinking[0] for format in FORMATS})
 
 
 class Facts:
     def __init__(self, exchange: Exchange, rules: tuple[Rule, ...] = ()) -> None:
         self.exchange, self.rules = exchange, rules
         self.request, self.deployment = exchange.request, exchange.deployment
-        self.response, self.error, self.capture = (
-            exchange.response,
-            exchange.error,
-            exchange.capture,
-        )
+        self.response, self.error = exchange.response, exchange.error
+        self.capture = exchange.capture
+        self.error_message = exchange.error.message if exchange.error else ""
         self.logged_prompt = None if "prompt" in self.capture.cut else exchange.prompt
         self.warnings: list[str] = []
 
@@ -62,6 +59,12 @@ class Facts:
     def due(self) -> bool | None:
         expected = self.exchange.expected
         return None if expected is None else bool(expected["calls"])
+
+    @property
+    def arguments_are_confirmed(self) -> bool:
+        """Whether `expected` gives the arguments, and not only the names."""
+        calls = (self.exchange.expected or {}).get("calls")
+        return bool(calls) and all("arguments" in call for call in calls or ())
 
     @cached_property
     def last_asked(self) -> str:
@@ -97,15 +100,13 @@ class Facts:
         likely = [*self.own_formats, *self.parser_formats]
         if not self.own_formats and self.taught:
             likely.insert(0, self.taught)
-        opened = bool(
-            self.logged_prompt and self.logged_prompt[-40:].rstrip().endswith(_THINKING_OPENERS)
-        )
-        opened &= "reasoning" not in self.capture.lacks or self.exchange.raw_output is None
-        stopped = self.hit_limit or (
-            self.response is not None and self.response.stop_reason in self.request.stop
-        )
+        # A log without reasoning may hold only what followed the thinking.
+        starts_at_start = "reasoning" not in self.capture.lacks or self.exchange.raw_output is None
+        opened = starts_at_start and opens_thinking(self.logged_prompt or "")
+        stopped = self.response is not None and self.response.stop_reason in self.request.stop
+        likely = list(dict.fromkeys(likely))
         return OutputFinder(
-            self.exchange, list(dict.fromkeys(likely)), self.schemas, opened, stopped
+            self.exchange, likely, self.schemas, opened, stopped or self.hit_limit
         ).find()
 
     @property
@@ -121,6 +122,23 @@ class Facts:
         return self.output.text if self.output else ""
 
     @property
+    def answer(self) -> str:
+        """The output, less its thinking and its calls."""
+        return (
+            self.output.reading.content if self.output and self.output.field != "reasoning" else ""
+        )
+
+    @property
+    def still_thinking(self) -> bool:
+        return self.output is not None and self.output.reading.thinking_open
+
+    def written(self, attempt: Attempt | None, call: Call | None) -> str:
+        """A call's text, or else the text of its arguments as delivered."""
+        if attempt:
+            return self.text[attempt.start : attempt.end]
+        return call.arguments if call and isinstance(call.arguments, str) else ""
+
+    @property
     def format(self) -> Format | None:
         """The format of the attempted calls, or else the one that they would have had."""
         if self.output and (self.attempts or self.output.reading.quoted):
@@ -133,12 +151,9 @@ class Facts:
             return self.response.calls if self.response else None
         # A server's log of deltas has the arguments alone, in the order of the attempts.
         calls, names = self.response.calls, [attempt.name or "" for attempt in self.attempts]
-        whole = len(calls) == len(names) or not all(call.readable for call in calls)
-        return (
-            tuple(replace(c, name=n) for c, n in zip(calls, names, strict=False))
-            if whole and names
-            else None
-        )
+        if not names or (len(calls) != len(names) and all(call.readable for call in calls)):
+            return None
+        return tuple(replace(call, name=name) for call, name in zip(calls, names, strict=False))
 
     @cached_property
     def calls(self) -> tuple[Call, ...]:
@@ -149,9 +164,9 @@ class Facts:
 
     def at(self, sentence: str, start: int, end: int) -> Evidence:
         """Evidence about these characters of the output."""
-        return (
-            Evidence(sentence, self.output.field, start, end) if self.output else Evidence(sentence)
-        )
+        if self.output is None:
+            return Evidence(sentence)
+        return Evidence(sentence, self.output.field, start, end)
 
     # How generation ended
 
@@ -174,12 +189,9 @@ class Facts:
         if self.exchange.raw_finish_reason in ("stop", "length"):
             return self.exchange.raw_finish_reason == "length"
         budget, used = self.request.max_tokens, self.completion_tokens
-        spent = bool(budget and used and used >= budget)
-        return (
-            spent
-            or self.context_is_full
-            or (self.response is not None and self.response.finish_reason == "length")
-        )
+        if (budget and used and used >= budget) or self.context_is_full:
+            return True
+        return self.response is not None and self.response.finish_reason == "length"
 
     @property
     def stopped_by_itself(self) -> bool:
@@ -210,25 +222,30 @@ class Facts:
     @cached_property
     def prompt(self) -> Prompt | None:
         if self.logged_prompt is not None:
-            origin = "server" if self.capture.prompt_rendered_now else "logged"
-            return audited(self.exchange, self.logged_prompt, origin, self.tools)  # type: ignore[arg-type]
+            origin: Origin = "server" if self.capture.prompt_rendered_now else "logged"
+            return audited(self.exchange, self.logged_prompt, origin, self.tools)
         if self.rendering and self.rendering.text is not None:
             return audited(self.exchange, self.rendering.text, "rendered", self.tools)
         return None
 
     @property
+    def prompt_was_logged(self) -> bool:
+        return self.logged_prompt is not None and not self.capture.prompt_rendered_now
+
+    def flaw(self, *kinds: FlawKind) -> Flaw | None:
+        return self.prompt.flaw(*kinds) if self.prompt else None
+
+    @cached_property
     def prompt_is_worth_a_look(self) -> bool:
         """Rendering is slow. For a sound-looking exchange, do it only if the template is suspect."""
         template = self.deployment.chat_template
         if (
             self.logged_prompt is not None
-            or template is None
+            or not template
             or not can_render(self.exchange, template)
         ):
             return True
         probed = probe(template, self.deployment)
-        in_parts = any(
-            m.get("role") == "tool" and isinstance(m.get("content"), list)
-            for m in self.request.messages
-        )
+        results = (one for one in self.request.messages if one.get("role") == "tool")
+        in_parts = any(isinstance(result.get("content"), list) for result in results)
         return bool(probed.flaws or probed.error or in_parts)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
+from itertools import islice
 from typing import Any
 
 from forensics.attribution.facts import Facts
@@ -11,6 +12,10 @@ from forensics.domain.messages import earlier_calls, text_of
 from forensics.domain.quoting import as_json
 from forensics.domain.values import Path, leaves, same
 from forensics.formats.declared import branches, schema_at
+
+_DATE_OR_TIME = re.compile(r"\d{4}-\d\d-\d\d|\d\d?:\d\d")
+_PLACEHOLDER = re.compile(r"<[\w -]+>|\{\{?[\w -]+\}\}?|(?i:your[_ -][\w -]+|string|unknown|x{3,})")
+_MAX_COMPARED = 20
 
 
 def conversation(facts: Facts) -> str:
@@ -22,56 +27,77 @@ def conversation(facts: Facts) -> str:
 def occurs(value: Any, text: str) -> bool:
     """Whether the value stands in the text as a whole token. `397` is not in `VAS-397`."""
     if isinstance(value, str):
-        written, after = re.escape(value.strip()), r"(?![A-Za-z0-9])"
+        pattern = re.escape(value.strip()) + r"(?![A-Za-z0-9])"
     else:
-        number = int(value) if isinstance(value, float) and value.is_integer() else value
-        written = re.escape(str(number).removeprefix("-")) + (
-            r"0*" if isinstance(number, float) else r"(?:\.0+)?"
-        )
-        after, text = r"(?!\.?\d)", re.sub(r"(?<=\d),(?=\d{3})", "", text)
-    return re.search(rf"(?<![A-Za-z0-9])(?<![A-Za-z]-){written}{after}", text, re.I) is not None
+        text = re.sub(r"(?<=\d),(?=\d{3})", "", text)
+        digits = str(abs(value)).removesuffix(".0")
+        zeros = "0*" if "." in digits else r"(?:\.0+)?"
+        pattern = re.escape(digits) + zeros + r"(?!\.?\d)"
+    return re.search(r"(?<![A-Za-z0-9])(?<![A-Za-z]-)" + pattern, text, re.I) is not None
 
 
 def invented(facts: Facts, call: Call, text: str) -> Iterator[tuple[Path, Any]]:
     """Values of the kind that is copied, not composed, which stand nowhere in `text`."""
     root = (facts.schemas or {}).get(call.name)
     for path, value in leaves(call.arguments):
-        if value is None or isinstance(value, bool) or value in (0, 1, ""):
-            continue
-        if isinstance(value, str) and (
-            len(value.split()) > 2 or re.match(r"\d{4}-\d\d-\d\d|\d\d?:\d\d", value)
-        ):
-            continue
-        listed = any(
-            "enum" in b or "const" in b or same(b.get("default"), value)
-            for b in branches(schema_at(root, path), root)
-        )
-        if not listed and not occurs(value, text):
+        if _is_copied(value) and not _schema_offers(root, path, value) and not occurs(value, text):
             yield path, value
+
+
+def _is_copied(value: Any) -> bool:
+    if isinstance(value, str):
+        return 0 < len(value.split()) <= 2 and not _DATE_OR_TIME.match(value)
+    return type(value) in (int, float) and value not in (0, 1)
+
+
+def _schema_offers(root: Any, path: Path, value: Any) -> bool:
+    return any(
+        "enum" in branch or "const" in branch or same(branch.get("default"), value)
+        for branch in branches(schema_at(root, path), root)
+    )
+
+
+def placeholder(call: Call) -> tuple[Path, str] | None:
+    """A value that only stands for one: the argument's own name, `<order id>`, `YOUR_KEY`."""
+    for path, value in leaves(call.arguments):
+        if isinstance(value, str) and path:
+            if value.lower().replace(" ", "_") == str(path[-1]).lower() or _PLACEHOLDER.fullmatch(
+                value
+            ):
+                return path, value
+    return None
+
+
+def undeclared_argument(facts: Facts, call: Call, error: str) -> str | None:
+    """An argument that the model made up, and that the tool's error names."""
+    schema = (facts.schemas or {}).get(call.name)
+    declared = schema.get("properties") if isinstance(schema, dict) else None
+    if not declared or not isinstance(declared, dict) or not isinstance(call.arguments, dict):
+        return None
+    return next((key for key in call.arguments if key not in declared and key in error), None)
 
 
 def near_copy(facts: Facts, call: Call) -> tuple[Path, str, str] | None:
     """A value that is almost, but not quite, a stretch of the conversation: path, value, source."""
     text = conversation(facts)[-20_000:]
-    for path, value in leaves(call.arguments):
+    for path, value in islice(leaves(call.arguments), _MAX_COMPARED):
         written = str(value)
-        if (
-            isinstance(value, bool)
-            or not 5 <= len(written) <= 2000
-            or written.lower() in text.lower()
-        ):
+        if type(value) not in (str, int, float) or not 5 <= len(written) <= 2000:
             continue
-        block = SequenceMatcher(
-            None, text, written, autojunk=len(written) > 200
-        ).find_longest_match()
-        start = max(0, block.a - block.b)
-        source = max(
-            (text[start : start + len(written) + more] for more in range(-3, 4)),
-            key=lambda one: resemblance(one, written),
-        )
-        if resemblance(source, written) >= 0.8:
-            return path, written, source
+        if written.lower() not in text.lower():
+            source = _closest_stretch(text, written)
+            if resemblance(source, written) >= 0.8:
+                return path, written, source
     return None
+
+
+def _closest_stretch(text: str, written: str) -> str:
+    block = SequenceMatcher(None, text, written, autojunk=len(written) > 200).find_longest_match()
+    start, end = block.a - block.b, block.a - block.b + len(written)
+    # Letters may have been added or lost on either side of the part that matches.
+    slack = range(-3, 4) if len(written) < 200 else range(1)
+    stretches = (text[max(0, start + a) : end + b] for a in slack for b in slack)
+    return max(stretches, key=lambda stretch: resemblance(stretch, written))
 
 
 def resemblance(one: object, other: object) -> float:

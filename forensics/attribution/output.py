@@ -4,25 +4,27 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from forensics.domain.exchange import Exchange
+from forensics.attribution.debris import debris_of_call
+from forensics.attribution.phrases import any_of
+from forensics.domain.exchange import NO_PARSER, Exchange
 from forensics.domain.messages import said_by
 from forensics.formats.attempt import Attempt, Schemas, broken
 from forensics.formats.catalogue import BY_NAME, FORMATS, Format
+from forensics.formats.identify import formats_of_parser
 from forensics.formats.json_calls import read_json, with_arguments
 from forensics.formats.reading import Reading, best_reading, sense, without_end_tokens
 from forensics.formats.syntax import close, skip_space
 from forensics.formats.unmarked import stripped_calls, unmarked_calls
 
 _IN_ERROR = re.compile(
-    r"(?:parse input at pos \d+|unparsed [\w-]+ output): (?P<text>.*)|raw='(?P<arguments>.*)',"
-    r" err=",
+    r"(?:parse input at pos \d+|unparsed [\w-]+ output): (?P<text>.*)"
+    r"|raw='(?P<arguments>.*)', err=",
     re.S,
 )
-_ASKS_FOR_TEXT = re.compile(
-    r"\b(?:example|explain|describe|document|docs|syntax|looks? like|show (?:me"
-    r" )?(?:how|what)|would you (?:write|call)"
-    r"|(?:without|not|n't|never) (?:\w+ )?(?:call|mak|run|execut|invok)\w*|json|snippet|sample)\b",
-    re.I,
+_ASKS_FOR_TEXT = any_of(
+    r"\b(?:example|explain|describe|document|docs|syntax|json|snippet|sample)\b",
+    r"\b(?:looks? like|show (?:me )?(?:how|what)|would you (?:write|call))\b",
+    r"(?:\bwithout|\bnot|n't|\bnever) (?:\w+ )?(?:call|mak|run|execut|invok)",
 )
 _COULD_HOLD_A_CALL = re.compile(r"[<\[{]")
 
@@ -62,11 +64,11 @@ class OutputFinder:
         exchange, response = self.exchange, self.exchange.response
         if exchange.raw_output is not None and "raw_output" not in exchange.capture.cut:
             # The reasoning parser's own split shows that the prompt opened thinking.
-            thought = response.reasoning.strip()[:40] if response else ""
-            opened = self.opened or (
-                bool(thought) and exchange.raw_output.lstrip().startswith(thought)
+            text, thought = exchange.raw_output, response.reasoning.strip()[:40] if response else ""
+            reading = self._read(
+                text, self.opened or bool(thought and text.lstrip().startswith(thought))
             )
-            return Output(self._read(exchange.raw_output, opened), "raw_output", True)
+            return Output(reading, "raw_output", not self._is_beyond_us(reading))
         if response and "response" not in exchange.capture.cut:
             if response.reasoning and not response.content.strip() and not response.calls:
                 return Output(self._read(response.reasoning, True), "reasoning", False)
@@ -75,18 +77,25 @@ class OutputFinder:
             return self._in_error(exchange.error.message, found)
         return None
 
+    def _is_beyond_us(self, reading: Reading) -> bool:
+        """Whether a parser that we do not know found calls in text where we find none."""
+        if not self.delivered or reading.calls or reading.quoted or reading.drafts:
+            return False
+        flag = self.exchange.deployment.tool_parser
+        known = self.likely and (flag in (None, NO_PARSER) or formats_of_parser(flag))
+        return not known and all(call.name in reading.text for call in self.delivered)
+
     def _in_error(self, message: str, found: re.Match[str]) -> Output:
         if found["text"] is not None:
             return Output(self._read(message, False), "error", False)
         start, end = found.span("arguments")
         value, after, defect = read_json(message[:end], skip_space(message, start), "")
-        attempt = (
-            broken(None, start, end, defect)
-            if defect
-            else with_arguments(None, value, start, after)
-        )
-        if not defect and message[after:end].strip():
-            attempt = attempt.flawed("syntax", after, end, "stray text follows the arguments")
+        if defect:
+            attempt = broken(None, start, end, defect)
+        else:
+            attempt = with_arguments(None, value, start, after)
+            if message[after:end].strip():
+                attempt = attempt.flawed("syntax", after, end, "stray text follows the arguments")
         return Output(Reading(message, BY_NAME["harmony"], (attempt,)), "error", False)
 
     def _read(self, text: str, opened: bool) -> Reading:
@@ -100,7 +109,34 @@ class OutputFinder:
             reading = self._in_any_format(reading, opened)
         if not reading.calls:
             reading = self._unmarked(reading)
-        return self._settle_quotes(reading)
+        if self._is_json_answer(reading):
+            return replace(reading, calls=())
+        reading = self._settle_quotes(reading)
+        return reading if reading.calls or self.delivered else self._with_debris(reading)
+
+    def _is_json_answer(self, reading: Reading) -> bool:
+        """JSON that was asked for, and that only has the keys of a call in a format without markers."""
+        if (
+            not reading.calls
+            or self.schemas is None
+            or self.due
+            or reading.text.lstrip()[:1] != "{"
+        ):
+            return False
+        if any(call.name in self.schemas for call in reading.calls):
+            return False
+        return (
+            bool(self.exchange.request.body.get("response_format"))
+            or "json" in self._asked().lower()
+        )
+
+    def _with_debris(self, reading: Reading) -> Reading:
+        if reading.quoted or reading.thinking_open or self.due is False:
+            return reading
+        found = debris_of_call(reading, self.likely, self.schemas or ())
+        if found is None or (not self.due and self._asked_for_text()):
+            return reading
+        return replace(reading, calls=(found,))
 
     def _tools_were_offered(self) -> bool:
         request = self.exchange.request
@@ -133,57 +169,71 @@ class OutputFinder:
         return any(marker in text for marker in format.syntax.markers[:2])
 
     def _unmarked(self, reading: Reading) -> Reading:
-        text, request = reading.text, self.exchange.request
+        text, start = reading.text, _after_thinking(reading)
         if reading.thinking_open or "{" not in text:
             return reading
-        start = reading.thinking[-1][1] + len(reading.format.thinking[1]) if reading.thinking else 0
-        if request.named_tool and text.startswith("{", body := skip_space(text, start)):
-            # Under a named `tool_choice` the server asks for the arguments alone.
-            value, end, defect = read_json(text, body, "")
-            if defect:
-                return replace(reading, calls=(broken(request.named_tool, body, end, defect),))
-            if value.get("name") != request.named_tool:
-                return replace(
-                    reading, calls=(close(text, Attempt(request.named_tool, value, body, end), ""),)
-                )
-        if request.tool_choice == "required":
-            # Under `required`, servers may ask for a plain JSON list, whatever the model's format.
-            if listed := BY_NAME["xlam"].syntax.scan(text, start, self.schemas):
-                return replace(reading, calls=tuple(listed))
+        if calls := self._forced(text, start):
+            return replace(reading, calls=calls)
         calls = unmarked_calls(text, start, self.schemas)
-        if (
-            calls
-            and not (self.delivered or self.due)
-            and (self.due is False or self._asked_for_text())
-        ):
-            return reading
-        return replace(
-            reading, calls=calls or (() if reading.quoted else stripped_calls(text, self.schemas))
-        )
+        if not calls:
+            return (
+                reading
+                if reading.quoted
+                else replace(reading, calls=stripped_calls(text, self.schemas))
+            )
+        if self.delivered and text.lstrip().startswith((",", ";")):
+            # The rest of a list, whose first call the parser took.
+            calls = tuple(replace(call, defects=()) for call in calls)
+        meant = self.delivered or self.due or (self.due is None and not self._asked_for_text())
+        return replace(reading, calls=calls) if meant else reading
+
+    def _forced(self, text: str, start: int) -> tuple[Attempt, ...]:
+        """Under a forced `tool_choice`, servers may ask for plain JSON, whatever the model's format."""
+        request, body = self.exchange.request, skip_space(text, start)
+        if request.tool_choice == "required":
+            return tuple(BY_NAME["xlam"].syntax.scan(text, start, self.schemas))
+        if not request.named_tool or not text.startswith("{", body):
+            return ()
+        arguments, end, defect = read_json(text, body, "")
+        if defect:
+            return (broken(request.named_tool, body, end, defect),)
+        if arguments.get("name") == request.named_tool:
+            return ()
+        return (close(text, Attempt(request.named_tool, arguments, body, end), ""),)
+
+    def _asked(self) -> str:
+        return next(reversed(said_by(self.exchange.request.messages, "user")), "")
 
     def _asked_for_text(self) -> bool:
-        asked = said_by(self.exchange.request.messages, "user")
-        return bool(asked and _ASKS_FOR_TEXT.search(asked[-1]))
+        return bool(_ASKS_FOR_TEXT.search(self._asked()))
 
     def _settle_quotes(self, reading: Reading) -> Reading:
-        """Decide whether a call in a fence was meant, and whether one amid prose was only shown."""
-        if reading.calls:
-            first, last = reading.calls[0], reading.calls[-1]
-            before = reading.text[reading.thinking[-1][1] if reading.thinking else 0 : first.start]
-            amid_prose = len(before.split()) > 3 and len(reading.text[last.end :].split()) > 3
-            if amid_prose and not (self.delivered or self.due) and self._asked_for_text():
-                return replace(reading, calls=(), quoted=(*reading.quoted, *reading.calls))
+        """Decide whether a call amid prose was only shown, and whether one in a fence was meant."""
+        if not reading.calls:
+            return self._with_fenced_calls(reading)
+        if self.delivered or self.due:
             return reading
-        real = [
-            q for q in reading.quoted if q.arguments is not None and q.name in (self.schemas or ())
-        ]
+        before = reading.text[_after_thinking(reading) : reading.calls[0].start]
+        after = reading.text[reading.calls[-1].end :]
+        if len(before.split()) > 3 and len(after.split()) > 3 and self._asked_for_text():
+            return replace(reading, calls=(), quoted=(*reading.quoted, *reading.calls))
+        return reading
+
+    def _with_fenced_calls(self, reading: Reading) -> Reading:
+        offered = self.schemas or ()
+        real = [one for one in reading.quoted if one.arguments is not None and one.name in offered]
         if not real or self.due is False:
             return reading
-        start = reading.thinking[-1][1] + len(reading.format.thinking[1]) if reading.thinking else 0
-        before = re.sub(r"`+\w*", "", reading.text[start : real[0].start]).strip()
+        before = re.sub(
+            r"`+\w*", "", reading.text[_after_thinking(reading) : real[0].start]
+        ).strip()
         after = without_end_tokens(reading.text[real[-1].end :]).strip("` \n")
         if not self.due and (after or self._asked_for_text() or (before and not self.delivered)):
             return reading
         message = "the call stands in a code fence"
-        meant = tuple(q.flawed("fenced", q.start, q.end, message) for q in real)
+        meant = tuple(one.flawed("fenced", one.start, one.end, message) for one in real)
         return replace(reading, calls=meant, quoted=())
+
+
+def _after_thinking(reading: Reading) -> int:
+    return reading.thinking[-1][1] + len(reading.format.thinking[1]) if reading.thinking else 0

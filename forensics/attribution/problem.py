@@ -34,15 +34,23 @@ Kind = Literal[
     "ungrounded",  # a repeat or an invented value, after the prompt lost the facts
     "rule",
     # Afterwards
+    "overrun",  # the calls are right, and generation went on past the end of the turn
     "tool_failed",
 ]
 
 DELIVERY: tuple[Kind, ...] = ("lost", "garbled", "altered", "added")
 # What a model gets wrong when it is told too little or sampled badly.
 MEANING: tuple[Kind, ...] = (
-    "unknown_tool", "schema", "different", "other_tool", "missing", "extra", "duplicate",
-    "ungrounded", "rule",
-)  # fmt: skip
+    "unknown_tool",
+    "schema",
+    "different",
+    "other_tool",
+    "missing",
+    "extra",
+    "duplicate",
+    "ungrounded",
+    "rule",
+)
 WRITING: tuple[Kind, ...] = ("malformed", "unparsable", *MEANING)
 
 
@@ -57,3 +65,13 @@ class Problem:
     violations: tuple[Violation, ...] = ()
     result: ToolResult | None = None
     tools: tuple[str, ...] = ()  # the names that were due
+    presumed: bool = False  # nothing says that a call was due, only that none could be made
+
+    @property
+    def about(self) -> set[str]:
+        """The tools that were due or called."""
+        return {*self.tools, self.call.name} if self.call else set(self.tools)
+
+    @property
+    def is_cut(self) -> bool:
+        return self.attempt is not None and self.attempt.has("cut", "unclosed")

@@ -1,25 +1,25 @@
 """Finding the problems of an exchange, and the outcome that the client saw."""
 
-import re
 from dataclasses import dataclass, replace
 
 from forensics.attribution.checks import check_calls
 from forensics.attribution.delivery import Delivery, match_delivery, mismatch
 from forensics.attribution.facts import Facts
+from forensics.attribution.phrases import any_of
 from forensics.attribution.problem import Problem
-from forensics.attribution.sampling import extreme_settings, is_junk
-from forensics.attribution.token_counts import too_few_for_tools
-from forensics.domain.quoting import count, quote
+from forensics.attribution.silence import prevented_call, vanished_call
+from forensics.attribution.traces import passed_end_token
+from forensics.domain.quoting import quote
 from forensics.domain.verdict import Evidence
 from forensics.domain.words import Outcome
 from forensics.formats.attempt import Attempt
 
-PARSING_FAILED = re.compile(
-    r"pars\w+ (?:of )?(?:the )?(?:tool.?call|input at|function.?call|output)|tool.?call pars\w+"
-    r" (?:fail|err)"
-    r"|XML syntax|extract\w* tool call|unparsed|unexpected tokens? remaining|HarmonyError|invalid"
-    r" diff",
-    re.I,
+# Errors that come after generation, from whatever reads the output.
+_PARSING_FAILED = any_of(
+    r"pars\w+ (?:of )?(?:the )?(?:tool.?call|input at|function.?call|output)",
+    r"tool.?call pars\w+ (?:fail|err)|extract\w* tool call|unparsed|invalid diff|XML syntax",
+    r"HarmonyError|unexpected tokens? remaining|while expecting start token|message header",
+    r"Invalid JSON: (?s:.*)json_invalid|output .{0,30}does not match the expected",
 )
 
 
@@ -35,7 +35,7 @@ def find_problems(facts: Facts) -> Problems:
     if facts.error and not facts.attempts:
         said = f"{facts.error.status or 'an error'}: {quote(facts.error.message, 200)}"
         evidence = (Evidence(f"The server answered {said}.", "error", 0, len(facts.error.message)),)
-        if PARSING_FAILED.search(facts.error.message):
+        if _PARSING_FAILED.search(facts.error.message):
             return _one(Problem("vanished", "parse_failure", evidence))
         return _one(Problem("error", "request_error", evidence))
     if facts.response is None and not facts.has_raw and not facts.attempts:
@@ -44,23 +44,19 @@ def find_problems(facts: Facts) -> Problems:
         return _one(check_calls(facts, [attempt.call for attempt in facts.attempts]))
     if "response" in facts.capture.cut:
         # The logger's cut would pass for the parser's or the model's, so only names are checked.
-        return _one(
-            check_calls(facts, [replace(call, readable=False) for call in facts.calls])
-            if facts.calls
-            else None
-        )
+        names_only = [replace(call, readable=False) for call in facts.calls]
+        return _one(check_calls(facts, names_only)) if names_only else Problems()
     delivery = match_delivery(facts)
     if delivery.undelivered or delivery.unexplained:
         return _with_undelivered(facts, delivery)
-    if facts.attempts and any(attempt.defects for attempt in facts.attempts):
-        flaw = next(defect for attempt in facts.attempts for defect in attempt.defects)
+    if defects := [defect for attempt in facts.attempts for defect in attempt.defects]:
         facts.warnings.append(
-            f"The call is not strictly well formed ({flaw.message}); a stricter parser would"
+            f"The call is not strictly well formed ({defects[0].message}); a stricter parser would"
             " drop it."
         )
     if not facts.calls:
-        return _one(_vanished(facts) or check_calls(facts, ()) or _silence(facts))
-    return _one(check_calls(facts, facts.calls) or _tool_failure(facts))
+        return _one(vanished_call(facts) or check_calls(facts, ()) or prevented_call(facts))
+    return _one(check_calls(facts, facts.calls) or _tool_failure(facts) or _overrun(facts))
 
 
 def _one(problem: Problem | None) -> Problems:
@@ -73,11 +69,8 @@ def _without_output(facts: Facts) -> Problems:
         outcome: Outcome = "missed_call" if facts.hit_limit else "request_error"
         return _one(Problem("unanswered", outcome, (Evidence(sentence),)))
     if facts.exchange.raw_output is None and facts.rendering and facts.rendering.error:
-        return _one(
-            Problem(
-                "error", "request_error", (Evidence("The log holds no output for this request."),)
-            )
-        )
+        sentence = "The log holds no output for this request."
+        return _one(Problem("error", "request_error", (Evidence(sentence),)))
     facts.warnings.append(
         "The log holds no usable output for this request, so nothing was checked."
     )
@@ -86,36 +79,39 @@ def _without_output(facts: Facts) -> Problems:
 
 def _with_undelivered(facts: Facts, delivery: Delivery) -> Problems:
     defective = next((attempt for attempt in delivery.undelivered if attempt.defects), None)
-    written = [
-        attempt.call for attempt in facts.attempts if attempt.arguments is not None and attempt.name
-    ]
-    if not facts.has_raw:
-        written = [*(facts.delivered or ()), *written]
-    if defective:
-        malformed = _malformed(facts, defective)
-        # Calls that were complete and wrong before a cut would be wrong with any budget.
-        before = [a.call for a in facts.attempts if a.end <= defective.start and not a.defects]
-        earlier = (
-            check_calls(facts, before, more_were_coming=True)
-            if defective.has("cut") and before
-            else None
-        )
-        found = [earlier, malformed]
-    else:
-        own = check_calls(facts, written) if written or facts.has_raw else None
-        lost = mismatch(facts, delivery)
-        if (
-            lost
-            and own
-            and lost.difference
-            and any(v.path == lost.difference.path for v in own.violations)
-        ):
-            # The value was invalid as written. If it still is, the parser made nothing worse.
-            seen = check_calls(facts, facts.calls)
-            lost = None if seen and seen.kind == "schema" else lost
-        found = [lost, own]
+    found = _with_defect(facts, defective) if defective else _with_sound_text(facts, delivery)
     problems = tuple(problem for problem in found if problem)
     return Problems(_outcome(facts, delivery, problems[0]), problems) if problems else Problems()
+
+
+def _with_defect(facts: Facts, defective: Attempt) -> list[Problem | None]:
+    malformed = _malformed(facts, defective)
+    before = [one.call for one in facts.attempts if one.end <= defective.start and not one.defects]
+    if not before or not defective.has("cut"):
+        return [malformed]
+    # Calls that were complete and wrong before a cut would be wrong with any budget.
+    return [check_calls(facts, before, more_were_coming=True), malformed]
+
+
+def _with_sound_text(facts: Facts, delivery: Delivery) -> list[Problem | None]:
+    """What happened to the text on its way, and what is wrong with the calls as written."""
+    written = [one.call for one in facts.attempts if one.arguments is not None and one.name]
+    if not facts.has_raw:
+        written = [*(facts.delivered or ()), *written]
+    own = check_calls(facts, written) if written or facts.has_raw else None
+    lost = mismatch(facts, delivery)
+    if not lost or not own:
+        return [lost, own]
+    if own.kind == "unknown_tool" and not facts.delivered and facts.format in facts.own_formats:
+        # The right parser may refuse a whole list of calls for one unknown name.
+        if facts.format in facts.parser_formats or facts.deployment.tool_parser is None:
+            return [own]
+    if lost.difference and any(one.path == lost.difference.path for one in own.violations):
+        # The value was invalid as written. If it still is, the parser made nothing worse.
+        seen = check_calls(facts, facts.calls)
+        if seen and seen.kind == "schema":
+            return [own]
+    return [lost, own]
 
 
 def _malformed(facts: Facts, attempt: Attempt) -> Problem:
@@ -151,55 +147,11 @@ def _outcome(facts: Facts, delivery: Delivery, first: Problem) -> Outcome:
     return first.outcome if first.kind != "malformed" else "wrong_arguments"
 
 
-def _vanished(facts: Facts) -> Problem | None:
-    response = facts.response
-    if response is None or facts.has_raw:
+def _overrun(facts: Facts) -> Problem | None:
+    if not facts.hit_limit or not passed_end_token(facts):
         return None
-    if response.finish_reason == "tool_calls" and not facts.hit_limit:
-        sentence = "`finish_reason` is `tool_calls`, and the response holds no call."
-        return Problem("vanished", "parse_failure", (Evidence(sentence),))
-    visible = response.content.strip() + response.reasoning.strip()
-    billed = facts.completion_tokens or 0
-    # No tokenizer needs more than one token for a byte.
-    hidden = billed - len(visible.encode(errors="replace"))
-    if hidden >= 8 and facts.request.tools and not facts.hit_limit and not response.content.strip():
-        if "reasoning" not in facts.capture.lacks:
-            sentence = (
-                f"{count(billed, 'token')} were generated, and the response shows"
-                f" {count(len(visible), 'character')} and no call."
-            )
-            return Problem("vanished", "parse_failure", (Evidence(sentence),))
-    return None
-
-
-def _silence(facts: Facts) -> Problem | None:
-    """No call and no `expected`: a failure only if the model had no chance to make one."""
-    request = facts.request
-    if (
-        facts.due is False
-        or request.tool_choice == "none"
-        or (request.messages and not facts.tools and "tools" not in facts.capture.lacks)
-    ):
-        return None
-    answer = facts.output.reading.content if facts.output else "?"
-    if facts.output and facts.output.field == "reasoning":
-        answer = ""
-    prompt = facts.prompt if facts.prompt_is_worth_a_look else None
-    if prompt.flaw("tools_not_rendered") if prompt else too_few_for_tools(facts, surely=True):
-        sentence = "The request offers tools, and the output makes no call."
-    elif not answer and (facts.hit_limit or request.stop):
-        sentence = "The output ends before any call or answer."
-    elif not answer and facts.output and facts.output.reading.reasoning.strip():
-        sentence = "The output is all thinking, with no call and no answer."
-    elif extreme_settings(facts) and is_junk(answer):
-        sentence = "The output is neither a call nor an answer."
-    else:
-        if facts.hit_limit:
-            facts.warnings.append(
-                "The answer was cut at the token limit; a call may have been about to follow."
-            )
-        return None
-    return Problem("missing", "missed_call", (Evidence(sentence),))
+    sentence = "The calls are complete, and the output runs on to the token limit."
+    return Problem("overrun", "parse_failure", (Evidence(sentence),))
 
 
 def _tool_failure(facts: Facts) -> Problem | None:

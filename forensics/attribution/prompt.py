@@ -31,24 +31,19 @@ class Prompt:
 
     def says(self, predicate: str, span: tuple[int, int] | None = None) -> Evidence:
         sentence = f"{_SUBJECTS[self.origin]} {predicate}."
-        return (
-            Evidence(sentence, "prompt", *span)
-            if span and self.origin != "rendered"
-            else Evidence(sentence)
-        )
+        if span is None or self.origin == "rendered":
+            return Evidence(sentence)
+        return Evidence(sentence, "prompt", *span)
 
     def evidence(self, flaw: Flaw) -> Evidence:
         return self.says(flaw.sentence, flaw.span)
 
 
 def can_render(exchange: Exchange, template: str | None) -> bool:
-    complete = bool(exchange.request.messages) and not {"request", "tools"} & {
-        *exchange.capture.cut,
-        *exchange.capture.lacks,
-    }
-    return bool(
-        template and complete and is_jinja(template) and not encoder_of(exchange.deployment)
-    )
+    gaps = (*exchange.capture.cut, *exchange.capture.lacks)
+    if not template or not exchange.request.messages or "request" in gaps or "tools" in gaps:
+        return False
+    return is_jinja(template) and not encoder_of(exchange.deployment)
 
 
 def rendered(exchange: Exchange, template: str | None) -> Rendering | None:

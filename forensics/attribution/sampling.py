@@ -3,21 +3,30 @@
 import re
 import unicodedata
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from forensics.attribution.facts import Facts
+from forensics.domain.quoting import listed
 
-# Request field: its neutral value, the value from which it can spoil a verbatim copy, and the
-# value from which it is extreme by any standard.
+
+class _Penalty(NamedTuple):
+    neutral: float
+    spoils_copies: float  # from this value on
+    extreme: float
+
+
 _PENALTIES = {
-    "repetition_penalty": (1.0, 1.1, 1.25),
-    "repeat_penalty": (1.0, 1.1, 1.25),
-    "frequency_penalty": (0.0, 0.3, 1.0),
-    "presence_penalty": (0.0, 1.0, 1.8),
-    "dry_multiplier": (0.0, 0.01, 1.5),
-    "xtc_probability": (0.0, 0.05, 0.5),
-    "no_repeat_ngram_size": (0, 1, 1),
+    "repetition_penalty": _Penalty(1.0, 1.1, 1.25),
+    "repeat_penalty": _Penalty(1.0, 1.1, 1.25),
+    "frequency_penalty": _Penalty(0.0, 0.3, 1.0),
+    "presence_penalty": _Penalty(0.0, 1.0, 1.8),
+    "dry_multiplier": _Penalty(0.0, 0.01, 1.5),
+    "xtc_probability": _Penalty(0.0, 0.05, 0.5),
+    "no_repeat_ngram_size": _Penalty(0, 1, 1),
 }
-_HOT = 1.3
+_USUAL_TEMPERATURE = 0.6
+_EXTREME_TEMPERATURE = 1.3
+_NO_WORD = re.compile(r"[a-z][A-Z]|\w[<>|#;=\]/_]+\w|[a-z]\.[A-Za-z]{3}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,54 +37,52 @@ class Setting:
     from_maker: bool
 
     def __str__(self) -> str:
-        basis = "the maker's is" if self.from_maker else "usual for tool calls is"
+        basis = "the maker's is" if self.from_maker else "the usual value is"
         return f"`{self.field}` is {self.value:g} ({basis} {self.advised:g})"
 
 
 def _number(holder: dict[str, object] | None, field: str) -> float | None:
     value = (holder or {}).get(field)
-    return (
-        float(value)
-        if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e9
-        else None
-    )
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    return float(value) if abs(value) < 1e9 else None
 
 
-def _setting(facts: Facts, field: str, neutral: float) -> Setting | None:
-    value, maker = (
-        _number(facts.request.body, field),
-        _number(facts.deployment.generation_config, field),
-    )
-    return (
-        None
-        if value is None
-        else Setting(field, value, neutral if maker is None else maker, maker is not None)
-    )
+def _setting(facts: Facts, field: str, usual: float) -> Setting | None:
+    value = _number(facts.request.body, field)
+    if value is None:
+        return None
+    maker = _number(facts.deployment.generation_config, field)
+    return Setting(field, value, usual if maker is None else maker, maker is not None)
 
 
 def extreme_settings(facts: Facts) -> list[Setting]:
-    found = []
-    heat = _setting(facts, "temperature", 0.6)
-    greedy = _number(facts.request.body, "top_k") == 1
-    if heat and not greedy and heat.value > heat.advised:
-        if heat.value >= _HOT or (heat.from_maker and heat.value >= max(1.0, heat.advised + 0.7)):
-            found.append(heat)
-    return found + [s for s in penalties(facts) if s.value >= _PENALTIES[s.field][2]]
+    found = [one for one in penalties(facts) if one.value >= _PENALTIES[one.field].extreme]
+    heat = _setting(facts, "temperature", _USUAL_TEMPERATURE)
+    if heat is None or heat.value <= heat.advised or _number(facts.request.body, "top_k") == 1:
+        return found
+    far_from_maker = heat.from_maker and heat.value >= max(1.0, heat.advised + 0.7)
+    return [heat, *found] if far_from_maker or heat.value >= _EXTREME_TEMPERATURE else found
 
 
 def penalties(facts: Facts) -> list[Setting]:
     """Penalties above the maker's, which push the model away from repeating text exactly."""
-    settings = (
-        _setting(facts, field, limits[0])
-        for field, limits in _PENALTIES.items()
-        if field in facts.request.body
-    )
-    return [s for s in settings if s and s.value >= _PENALTIES[s.field][1] and s.value > s.advised]
+    found = []
+    for field, penalty in _PENALTIES.items():
+        setting = _setting(facts, field, penalty.neutral) if field in facts.request.body else None
+        if setting and setting.value >= penalty.spoils_copies and setting.value > setting.advised:
+            found.append(setting)
+    return found
 
 
 def greedy_against_advice(facts: Facts) -> Setting | None:
-    heat = _setting(facts, "temperature", 0.6)
+    heat = _setting(facts, "temperature", _USUAL_TEMPERATURE)
     return heat if heat and heat.from_maker and heat.value <= 0.1 and heat.advised >= 0.5 else None
+
+
+def as_request_fields(settings: list[Setting]) -> str:
+    """The advised values, ready to paste."""
+    return listed([f'`"{one.field}": {one.advised:g}`' for one in settings])
 
 
 def loop_in(text: str) -> str | None:
@@ -94,9 +101,6 @@ def is_junk(text: str) -> bool:
     names = (unicodedata.name(c, "?").split()[0] for c in set(text) if c.isalpha())
     scripts = {"CJK" if name.startswith(("HIRAGANA", "KATAKANA")) else name for name in names}
     words = text.split()
-    odd = sum(
-        bool(re.search(r"[a-z][A-Z]|\w[<>|#;=\]/_]+\w|[a-z]\.[A-Za-z]{3}", word)) for word in words
-    )
-    return len(scripts) >= 3 or (
-        len(words) >= 8 and odd >= max(3, len(words) / 8) and "```" not in text
-    )
+    odd = sum(bool(_NO_WORD.search(word)) for word in words)
+    mostly_odd = len(words) >= 8 and odd >= max(3, len(words) / 8) and "```" not in text
+    return len(scripts) >= 3 or mostly_odd

@@ -6,17 +6,11 @@ from forensics.attribution.facts import Facts
 from forensics.domain.messages import text_of
 from forensics.domain.quoting import as_json
 
-_SYNTAX_WORDS = {
-    "type",
-    "function",
-    "name",
-    "description",
-    "parameters",
-    "properties",
-    "required",
-    "object",
-    "title",
-}
+_TOKENS_AROUND_TOOLS = 12
+# Words of JSON Schema that a terse template leaves out.
+_SYNTAX = re.compile(
+    r"\b(?:type|function|name|description|parameters|properties|required|object|title)\b"
+)
 
 
 def _words(text: str) -> int:
@@ -36,12 +30,13 @@ def too_few_for_tools(facts: Facts, *, surely: bool) -> str | None:
     written = as_json(request.tools)
     if counted > messages + len(written) // 4 + 20:
         return None
-    tools = sum(word not in _SYNTAX_WORDS for word in re.findall(r"\w+", written))
-    least = messages + (tools * 2 // 3 + 12 if surely else max(tools, len(written) // 6) + 12)
+    tools = _words(_SYNTAX.sub("", written))
+    for_tools = tools * 2 // 3 if surely else max(tools, len(written) // 6)
+    least = messages + for_tools + _TOKENS_AROUND_TOOLS
     # A count below the messages alone leaves out cached tokens, or is not a count at all.
     if not messages <= counted < least:
         return None
     return (
-        f"`prompt_tokens` is {counted:,}; the messages and the tools together need at least"
-        f" {least:,}."
+        f"`prompt_tokens` is {counted:,}; the messages and the tools together need about"
+        f" {least:,} or more."
     )

@@ -4,26 +4,43 @@ A grammar can hide some of these, but what the model would write under it is unk
 remedy is `none_known`, and the fix names what to try.
 """
 
+from dataclasses import replace
+
 from forensics.attribution.causes.limits import runs_in_a_loop
 from forensics.attribution.facts import Facts
 from forensics.attribution.flags import constrain
-from forensics.attribution.grounding import conversation, invented, near_copy
+from forensics.attribution.grounding import (
+    conversation,
+    invented,
+    near_copy,
+    occurs,
+    placeholder,
+    undeclared_argument,
+)
 from forensics.attribution.locating import argument, attempt_behind, pointing
 from forensics.attribution.mechanism import Diagnosis, mechanism
+from forensics.attribution.phrases import any_of
 from forensics.attribution.problem import Problem
+from forensics.domain.exchange import Call
 from forensics.domain.quoting import as_json, code, quote, quote_value
-from forensics.domain.values import dotted
+from forensics.domain.values import Path, dotted
+from forensics.domain.verdict import Evidence
 
-_NO_SETTING = "No server setting is known to fix this."
+_ABOUT_A_VALUE = any_of(
+    r"not (?:found|exist|occur|match|known|valid|recogni)|n't (?:exist|find|match)|cannot find",
+    r"\bno\b|unknown|invalid|unsupported|must|expected|ENOENT|KeyError|\b(?:400|404|422)\b",
+)
 
 
-def _the_models(advice: str, *evidence: str) -> Diagnosis:
-    return Diagnosis(f"{_NO_SETTING} {advice}", "none_known", True, evidence)
+def _the_models(advice: str, *evidence: Evidence | str, seen: bool = True) -> Diagnosis:
+    return Diagnosis(
+        f"No server setting is known to fix this. {advice}", "none_known", seen, evidence
+    )
 
 
-def _block(facts: Facts, level: str) -> str:
+def _try_a_grammar(facts: Facts, level: str) -> str:
     return (
-        "A grammar would block it, with a result still to be measured:"
+        "A grammar would block it, though what the model then writes is still to be measured:"
         f" {constrain(facts.deployment, level)}."
     )
 
@@ -31,31 +48,32 @@ def _block(facts: Facts, level: str) -> str:
 @mechanism("model", "lost", "malformed")
 def foreign_format(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The model writes its call in a format that is neither its own nor the prompt's."""
-    if problem.kind == "malformed" and not (
-        problem.attempt and problem.attempt.has("unmarked", "fenced", "stripped")
-    ):
+    assert problem.attempt
+    if problem.kind == "malformed" and not problem.attempt.has("unmarked", "fenced", "stripped"):
         return None
-    own = [f"Its own format is {facts.own_formats[0].title}."] if facts.own_formats else []
-    return _the_models(
+    own = [f"Its own format is {format.title}." for format in facts.own_formats[:1]]
+    advice = (
         'Show one call in the right format in the system prompt, or send `"tool_choice":'
-        ' "required"`.',
-        *own,
+        ' "required"`.'
     )
+    return _the_models(advice, *own)
 
 
 @mechanism("model", "malformed", "unparsable")
 def malformed_call(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The model's own text is not a well-formed call."""
-    evidence = ["Generation stopped by itself."] * facts.stopped_by_itself
+    advice = _try_a_grammar(facts, "parameter")
     if loop := runs_in_a_loop(facts):
-        evidence = [f"The output repeats {quote(loop)} up to the limit."]
-    return _the_models(_block(facts, "parameter"), *evidence)
+        return _the_models(advice, f"The output repeats {quote(loop)} up to the limit.")
+    if facts.stopped_by_itself:
+        return _the_models(advice, "No token limit cut it: generation stopped by itself.")
+    return _the_models(advice)
 
 
 @mechanism("model", "unknown_tool")
 def unknown_tool(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The model calls a tool that was not offered."""
-    return _the_models(_block(facts, "function"))
+    return _the_models(_try_a_grammar(facts, "function"))
 
 
 @mechanism("model", "schema")
@@ -66,7 +84,7 @@ def schema_violation(facts: Facts, problem: Problem) -> Diagnosis | None:
     place = code(dotted(("parameters", *violation.schema_path[:-1])))
     return _the_models(
         f"The rule that it breaks is {line}, at {place} of {code(violation.tool)}."
-        f" {_block(facts, 'parameter')}"
+        f" {_try_a_grammar(facts, 'parameter')}"
     )
 
 
@@ -80,52 +98,45 @@ def wrong_choice_of_tool(facts: Facts, problem: Problem) -> Diagnosis | None:
 def wrong_value(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The model gives an argument a value that fits the schema and is wrong."""
     advice = "Say in the argument's description where its value comes from, then measure again."
-    call = problem.call
-    if problem.kind != "tool_failed" or call is None:
+    call, result = problem.call, problem.result
+    if call is None or result is None:
         return _the_models(advice)
-    confirmed = any("arguments" in one for one in (facts.exchange.expected or {}).get("calls", ()))
-    if (
-        confirmed
-        or not facts.request.messages
-        or "request" in facts.capture.cut
-        or not problem.result
-    ):
+    has_conversation = facts.request.messages and "request" not in facts.capture.cut
+    if facts.arguments_are_confirmed or not has_conversation:
         return None
-    schema = (facts.schemas or {}).get(call.name)
-    declared = (schema.get("properties") if isinstance(schema, dict) else None) or call.arguments
-    if stray := next(
-        (key for key in call.arguments if key not in declared and key in problem.result.error), None
-    ):
-        path, sentence = (stray,), f"{quote(stray)} is not a declared argument."
-    elif copy := near_copy(facts, call):
-        path, sentence = (
-            copy[0],
-            (
-                f"{argument(facts, call.name, copy[0])} is {quote(copy[1])}, where the conversation"
-                f" has {quote(copy[2])}."
-            ),
-        )
-    elif made_up := next(invented(facts, call, conversation(facts)), None):
-        path, sentence = (
+    if not (suspect := _suspect_value(facts, call, result.error)):
+        return None
+    path, reason = suspect
+    sentence = f"{argument(facts, call.name, path)} {reason}."
+    evidence = pointing(facts, sentence, attempt_behind(facts, call), path)
+    return replace(_the_models(advice, evidence, seen=False), outcome="wrong_arguments")
+
+
+def _suspect_value(facts: Facts, call: Call, error: str) -> tuple[Path, str] | None:
+    """The argument that made the tool fail, and what gives it away."""
+    if stray := undeclared_argument(facts, call, error):
+        return (stray,), "is not a declared argument"
+    names_a_value = any(occurs(value, error) for _, value in invented(facts, call, ""))
+    if not names_a_value and not _ABOUT_A_VALUE.search(error):
+        return None
+    if found := placeholder(call):
+        return found[0], f"is {quote(found[1])}, which only stands for a value"
+    if copy := near_copy(facts, call):
+        return copy[0], f"is {quote(copy[1])}, where the conversation has {quote(copy[2])}"
+    if made_up := next(invented(facts, call, conversation(facts)), None):
+        return (
             made_up[0],
-            (
-                f"{argument(facts, call.name, made_up[0])} is {quote_value(made_up[1])}, which"
-                " appears nowhere in the conversation."
-            ),
+            f"is {quote_value(made_up[1])}, which appears nowhere in the conversation",
         )
-    else:
-        return None
-    evidence = [pointing(facts, sentence, attempt_behind(facts, call), path)]
-    return Diagnosis(
-        f"{_NO_SETTING} {advice}", "none_known", False, evidence, outcome="wrong_arguments"
-    )
+    return None
 
 
 @mechanism("model", "missing")
 def no_call_made(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The model does not make a call that was due."""
-    answer = facts.output.reading.content if facts.output else ""
-    said = [f"It answers in words: {quote(answer)}."] if answer and not facts.calls else []
+    said = (
+        [f"It answers in words: {quote(facts.answer)}."] if facts.answer and not facts.calls else []
+    )
     return _the_models(
         'Say in the system prompt when a call is due, or send `"tool_choice": "required"` on such'
         " turns.",
@@ -136,10 +147,10 @@ def no_call_made(facts: Facts, problem: Problem) -> Diagnosis | None:
 @mechanism("model", "extra", "duplicate")
 def needless_call(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The model makes a call that was not due."""
-    found = _the_models(
+    advice = (
         "Say in the system prompt when to answer or ask instead of calling, then measure again."
     )
-    return Diagnosis(found.fix, found.remedy, facts.due is not None)
+    return _the_models(advice, seen=facts.due is not None)
 
 
 @mechanism("model", "rule")

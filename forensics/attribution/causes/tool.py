@@ -1,44 +1,51 @@
 """The call was right and the tool failed."""
 
-import re
-
 from forensics.attribution.facts import Facts
 from forensics.attribution.mechanism import Diagnosis, mechanism
+from forensics.attribution.phrases import any_of
 from forensics.attribution.problem import Problem
+from forensics.domain.values import leaves
 
-_UPSTREAM = re.compile(
-    r"\b(?:5\d\d|429|401|403)\b|time[sd]?.?out|rate.?limit|unavailable|connection|refused|overload|quota|gateway|internal"
-    r" (?:server )?error|try again|unauthori[sz]ed|forbidden|permission",
-    re.I,
+_UPSTREAM = any_of(
+    r"(?<![\w.-])(?:50[0-4]|52\d|429|401|403)(?![\w-])|internal (?:server )?error|bad gateway",
+    r"time[sd]?.?out|deadline exceeded|rate.?limit|too many requests|quota|overload",
+    r"unavailable|unreachable|connection|ECONN|try again|temporar|maintenance",
+    r"unauthori[sz]ed|forbidden|permission|expired (?:token|key)|no space left|deadlock",
 )
-
-
-def _mend(facts: Facts, problem: Problem) -> str:
-    name = facts.named(problem.call.name if problem.call else None)
-    return (
-        f"Look at the service behind {name}, and retry passing errors in the application. Nothing"
-        " in the model or the server needs to change."
-    )
 
 
 @mechanism("tool", "tool_failed")
 def upstream_error(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The call was valid, and the service behind the tool was down, slow or refusing."""
-    if problem.result and _UPSTREAM.search(problem.result.error):
-        return Diagnosis(_mend(facts, problem), "workaround", True)
-    return None
+    assert problem.result and problem.call
+    # "Order 503 not found" and "unexpected keyword 'timeout'" repeat the call, and are no outage.
+    own_words = {
+        str(word).lower()
+        for path, value in leaves(problem.call.arguments)
+        for word in (*path, value)
+    }
+    if all(sign.lower() in own_words for sign in _UPSTREAM.findall(problem.result.error)):
+        return None
+    fix = (
+        f"Look at the service behind {facts.named(problem.call.name)}, and retry passing errors in"
+        " the application. Nothing in the model or the server needs to change."
+    )
+    return Diagnosis(fix, "workaround", True)
 
 
 @mechanism("tool", "tool_failed")
 def tool_rejects_call(facts: Facts, problem: Problem) -> Diagnosis | None:
-    """The tool failed on a valid call whose values come from the conversation."""
-    evidence = (
-        "The call is the expected one."
-        if facts.due
-        else "Nothing shows that a value is wrong, but the log has no `expected` to confirm it."
-    )
+    """The tool failed on a valid call in which no value looks wrong."""
+    assert problem.call
+    if facts.arguments_are_confirmed:
+        evidence = "The call is the expected one."
+    elif facts.request.messages:
+        evidence = (
+            "Nothing shows that a value is wrong, but the log has no `expected` to confirm it."
+        )
+    else:
+        return None
     fix = (
-        f"Read the error of {facts.named(problem.call.name if problem.call else None)}; no fix in"
-        " the serving stack applies."
+        f"Read the error of {facts.named(problem.call.name)}; no fix in the serving stack applies."
     )
-    return Diagnosis(fix, "none_known", bool(facts.due), [evidence])
+    return Diagnosis(fix, "none_known", facts.arguments_are_confirmed, [evidence])

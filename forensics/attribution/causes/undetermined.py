@@ -4,11 +4,12 @@ from typing import get_args
 
 from forensics.attribution.causes.limits import ends_early, is_stump
 from forensics.attribution.causes.parser import is_only_mistyped
+from forensics.attribution.debris import UNREADABLE
 from forensics.attribution.facts import Facts
 from forensics.attribution.flags import log_raw_output
 from forensics.attribution.mechanism import Diagnosis, mechanism
 from forensics.attribution.problem import MEANING, Kind, Problem
-from forensics.attribution.sampling import extreme_settings
+from forensics.attribution.sampling import as_request_fields, extreme_settings
 from forensics.domain.quoting import as_json, listed, quote
 from forensics.domain.words import Cause
 
@@ -27,22 +28,41 @@ def raw_output_not_logged(facts: Facts, problem: Problem) -> Diagnosis | None:
     suspects: tuple[Cause, ...] = ("parser", "model")
     why = "The raw output is not in the log."
     if problem.kind == "schema":
-        # Some vLLM versions retype JSON values whose type stands behind a `$ref`.
-        behind_ref = "$ref" in as_json(
-            (facts.schemas or {}).get(call.name if call else "")
-        ) and facts.deployment.server in ("vllm", "")
-        if (facts.format and not behind_ref) or not is_only_mistyped(facts, problem):
+        if not _parser_may_retype(facts, problem) or not is_only_mistyped(facts, problem):
             return None
         why = "Only a value's type is wrong, and some parsers choose that."
-    elif problem.kind == "unknown_tool":
-        if call and not any(character in call.name for character in '<>{}"\n[]'):
+    elif call and problem.kind == "unknown_tool":
+        if not any(character in call.name for character in '<>{}"\n[]'):
             return None
-    elif problem.kind == "unparsable" and call:
+    elif call and problem.kind == "unparsable":
         if is_stump(call.arguments) and not facts.stopped_by_itself:
             suspects = ("parser", "decoding", "model")
         elif facts.request.stream is False:
             return None
     return _between(suspects, why, log_raw_output(facts.deployment))
+
+
+def _parser_may_retype(facts: Facts, problem: Problem) -> bool:
+    """Some vLLM versions retype even JSON values, if their type stands behind a `$ref`."""
+    schemas = [(facts.schemas or {}).get(name) for name in problem.about]
+    return not facts.format or (
+        "$ref" in as_json(schemas) and facts.deployment.server in ("vllm", "")
+    )
+
+
+@mechanism("undetermined", "malformed")
+def format_unknown(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The output holds a call that was not delivered, and the model's own format is not known."""
+    attempt = problem.attempt
+    if not attempt or facts.own_formats or facts.parser_formats or facts.taught:
+        return None
+    if not attempt.has("unmarked") and attempt.defects[0].message != UNREADABLE:
+        return None
+    why = "The log does not say how this model should write its calls."
+    step = (
+        "load the log with `--model-dir`, or name the `model` and `tool_parser` in `--deployment`"
+    )
+    return _between(("parser", "model"), why, step)
 
 
 @mechanism("undetermined", "malformed")
@@ -65,12 +85,9 @@ def sampling_or_model(facts: Facts, problem: Problem) -> Diagnosis | None:
     settings = extreme_settings(facts)
     if not settings:
         return None
-    advised = listed([f'`"{s.field}": {s.advised:g}`' for s in settings])
-    return _between(
-        ("decoding", "model"),
-        listed([str(s) for s in settings]) + ".",
-        f"send the same request again with {advised}",
-    )
+    why = listed([str(one) for one in settings]) + "."
+    step = f"send the same request again with {as_request_fields(settings)}"
+    return _between(("decoding", "model"), why, step)
 
 
 @mechanism("undetermined", "unanswered")
@@ -97,9 +114,15 @@ def unexplained(facts: Facts, problem: Problem) -> Diagnosis | None:
             why,
             "read the server's own log at this time for a traceback",
         )
-    error = (
-        f" The server's parser raised {quote(facts.capture.parser_error)}."
-        if facts.capture.parser_error
-        else ""
+    if problem.kind == "tool_failed":
+        why = "Without the messages, a wrong value cannot be told from a failing tool."
+        return _between(("tool", "model"), why, "log the request")
+    why = "No rule fits."
+    if facts.capture.parser_error:
+        why += f" The server's parser raised {quote(facts.capture.parser_error)}."
+    step = (
+        "report the raw text to the engine's makers"
+        if facts.has_raw
+        else log_raw_output(facts.deployment)
     )
-    return _between(("parser", "model"), f"No rule fits.{error}", log_raw_output(facts.deployment))
+    return _between(("parser", "model"), why, step)

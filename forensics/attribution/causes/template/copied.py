@@ -1,0 +1,185 @@
+"""The output copies a flaw of the prompt."""
+
+import re
+
+from forensics.attribution.causes.template.blame import blame, mend
+from forensics.attribution.facts import Facts
+from forensics.attribution.flags import use_template
+from forensics.attribution.mechanism import Diagnosis, mechanism
+from forensics.attribution.phrases import any_of
+from forensics.attribution.problem import WRITING, Problem
+from forensics.attribution.traces import echoed_markup, echoed_repr
+from forensics.domain.messages import earlier_calls
+from forensics.domain.quoting import code, quote
+from forensics.formats.attempt import Attempt
+from forensics.formats.identify import alike
+
+_ID_TOO_LONG = any_of(r"call.?ids?\b(?s:.*)(?:length|\b9\b|nine)")
+_NUMBERED_ID = re.compile(r"functions\..+:\d+")
+
+
+@mechanism("template", "error", "malformed", "missing", "unknown_tool", "vanished", "lost")
+def call_id_format(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """Earlier calls reach the prompt with ids that the model's format does not allow."""
+    if problem.kind != "error":
+        return _foreign_id_copied(facts, problem)
+    if not _ID_TOO_LONG.search(facts.error_message):
+        return None
+    fix = (
+        "Shorten each id in the history to nine letters and digits, in `tool_calls` and"
+        " `tool_call_id` alike."
+    )
+    evidence = "The prompt builder takes only ids of nine letters and digits."
+    return Diagnosis(fix, "workaround", True, [evidence])
+
+
+def _foreign_id_copied(facts: Facts, problem: Problem) -> Diagnosis | None:
+    formats = (*facts.own_formats, *facts.parser_formats)
+    if not any(getattr(format.syntax, "numbered", False) for format in formats):
+        return None
+    ids = (call.id or "" for call in earlier_calls(facts.request.messages))
+    odd = next((one for one in ids if one and not _NUMBERED_ID.fullmatch(one)), None)
+    if odd is None or (facts.prompt and odd not in facts.prompt.text):
+        return None
+    evidence = [
+        f"The history holds the id {quote(odd)}, where this format needs `functions.NAME:N`."
+    ]
+    written = problem.attempt.id if problem.attempt else None
+    copied = written is not None and not written.startswith("functions.")
+    mute = problem.kind in ("missing", "vanished") and not facts.text.strip()
+    if copied:
+        evidence.append(f"The output copies that shape: {quote(written)}.")
+    elif not mute or facts.hit_limit:
+        return None
+    fix = (
+        "Rewrite every id in the history to `functions.NAME:N`, with N counting from 0, in the"
+        " template or in the client."
+    )
+    return Diagnosis(fix, "setting", copied and facts.prompt_was_logged, evidence)
+
+
+@mechanism("template", "malformed", "schema", "unparsable")
+def arguments_encoded_twice(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The prompt shows calls with quoted arguments or doubled braces, and the model copies that."""
+    call, text = problem.call, facts.written(problem.attempt, problem.call)
+    is_string = call is not None and call.readable and isinstance(call.arguments, str)
+    if (is_string or re.search(r'"\{(?:\\n|\s)*\\"', text)) and (
+        flaw := facts.flaw("arguments_encoded_twice")
+    ):
+        advice = "Apply `tojson` to `arguments` only if it is not a string already."
+        return blame(facts, flaw, advice, "The output's arguments are quoted in the same way.")
+    if re.search(r'\{\{\s*"', facts.text + text) and (flaw := facts.flaw("doubled_braces")):
+        advice = "Write single braces in the template's calls."
+        return blame(facts, flaw, advice, "The output doubles its braces too.")
+    return None
+
+
+@mechanism("template", "malformed", "schema", "unparsable")
+def misprinted_call_copied(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The prompt prints earlier calls wrongly, and the model's call has the same fault."""
+    if "{'" in facts.written(problem.attempt, problem.call):
+        if flaw := facts.flaw("arguments_as_repr"):
+            advice = "Print `arguments | tojson`."
+            return blame(facts, flaw, advice, "The output uses single quotes too.")
+    if not facts.prompt or not (model := _misprint(facts, problem, facts.prompt.text)):
+        return None
+    shown = quote(facts.prompt.text[model.start : model.end], 120)
+    evidence = facts.prompt.says(
+        f"shows a call with the same fault: {shown}", (model.start, model.end)
+    )
+    return mend(
+        facts,
+        "Make the template print earlier calls exactly as the model must write them.",
+        [evidence],
+        facts.prompt_was_logged,
+        lambda prompt: _misprint(facts, problem, prompt) is None,
+    )
+
+
+def _misprint(facts: Facts, problem: Problem, prompt: str) -> Attempt | None:
+    """An earlier call that is sound in the request, and in the prompt has this call's fault."""
+    earlier = list(earlier_calls(facts.request.messages))
+    if not earlier or not facts.format or not all(isinstance(c.arguments, dict) for c in earlier):
+        return None
+    if problem.attempt and problem.attempt.has("cut"):
+        return None
+    faults = {defect.message for defect in problem.attempt.defects} if problem.attempt else set()
+    arguments = problem.call.arguments if problem.call else None
+    # Keys that no earlier call had in the request, such as a wrapper around the real ones.
+    strays = set(arguments) if isinstance(arguments, dict) else set()
+    strays -= {key for call in earlier for key in call.arguments}
+    for printed in facts.format.syntax.scan(prompt, 0, facts.schemas):
+        if all(printed.name != call.name for call in earlier):
+            continue
+        if faults & {defect.message for defect in printed.defects}:
+            return printed
+        if isinstance(printed.arguments, dict) and strays & set(printed.arguments):
+            return printed
+    return None
+
+
+@mechanism("template", "lost", "malformed", "missing")
+def thinking_left_open(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The prompt leaves an earlier turn's thinking unclosed, and the model does the same."""
+    if not facts.still_thinking or facts.hit_limit:
+        return None
+    if not (flaw := facts.flaw("thinking_left_open")):
+        return None
+    advice = "Close `</think>` in every earlier turn, also one with calls and no text."
+    return blame(facts, flaw, advice, "The output never closes its thinking either.")
+
+
+@mechanism("template", "lost", "malformed", "missing", "garbled")
+def teaches_another_format(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The prompt teaches a way of writing calls that is not the one the model was trained on."""
+    own = facts.own_formats
+    taught = facts.taught if own and not problem.is_cut else None
+    if not taught or any(alike(taught, format) for format in own):
+        return None
+    has_reference = facts.deployment.reference_template is not None
+    if problem.kind == "missing" and not has_reference:
+        return None
+    if problem.kind in ("lost", "garbled"):
+        parsed = facts.parser_formats
+        # A parser that matches the template means that the team chose this format on purpose.
+        on_purpose = any(alike(taught, format) for format in parsed)
+        parser_is_right = not parsed or any(format in parsed for format in own)
+        if facts.format in own or on_purpose or not (parser_is_right or has_reference):
+            return None
+    source = "the reference template teaches" if has_reference else "this model was trained on"
+    sentence = f"teaches {taught.title}, where {source} {own[0].title}"
+    evidence = facts.prompt.says(sentence) if facts.prompt else f"The template {sentence}."
+    fix = f"Serve the maker's own template, with {use_template(facts.deployment)}."
+    return Diagnosis(
+        fix, "setting", facts.prompt_was_logged and problem.kind != "missing", [evidence]
+    )
+
+
+@mechanism("template", "lost", *WRITING)
+def stray_markup_copied(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The template writes markup that the reference does not, and the model copies it."""
+    echoed = echoed_markup(facts)
+    reference = facts.reference_prompt if echoed else None
+    if reference is None or facts.prompt is None:
+        return None
+    tag = next((one for one in echoed if one not in reference), None)
+    if tag is None:
+        return None
+    shown, copied = facts.prompt.text.index(tag), facts.text.index(tag)
+    sentence = f"holds {code(tag)}, which the reference template does not write"
+    evidence = [
+        facts.prompt.says(sentence, (shown, shown + len(tag))),
+        facts.at(f"The output copies {code(tag)}.", copied, copied + len(tag)),
+    ]
+    advice = f"Remove {code(tag)} from the template."
+    return mend(facts, advice, evidence, facts.prompt_was_logged, lambda prompt: tag not in prompt)
+
+
+@mechanism("template", *WRITING)
+def repr_in_prompt(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The template prints `None` or a list of parts as Python would, and the model copies it."""
+    flaw, span = facts.flaw("repr_in_prompt"), echoed_repr(facts)
+    if not flaw or not span:
+        return None
+    advice = "Print `message.content or ''`, and join the text of its parts where it is a list."
+    return blame(facts, flaw, advice, facts.at("The output holds the same text.", *span))

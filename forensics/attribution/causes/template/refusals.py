@@ -1,0 +1,78 @@
+"""No prompt could be built from a valid request."""
+
+from forensics.attribution.causes.template.blame import mend
+from forensics.attribution.facts import Facts
+from forensics.attribution.mechanism import Diagnosis, mechanism
+from forensics.attribution.phrases import any_of
+from forensics.attribution.problem import Problem
+from forensics.domain.quoting import quote
+from forensics.templates.sandbox import Rendering
+
+_NAMES_THE_TEMPLATE = any_of(
+    "jinja",
+    "minja",
+    "template",
+    "raise_exception",
+    r"\{%",
+    r"at (?:row|line) \d+, column \d+(?::| in source)",
+    r"while executing \w+ at line",
+)
+_SOUNDS_LIKE_A_TEMPLATE = any_of(
+    # What Jinja and its ports raise.
+    r"UndefinedError|is undefined|object'? has no attribute",
+    r"item pairs from a mapping|can only concatenate",
+    r"NoneType.{0,40}(?:iterable|subscriptable|no len)|not JSON serializable",
+    r"unknown (?:\(built-in\) )?(?:filter|test|method|argument \w+ for function)",
+    r"no (?:filter|test) named|is not callable: null|at row \d+, column \d+",
+    # What makers' templates and encoders raise.
+    r"roles must alternate|(?:unexpected|unknown|unsupported|invalid) (?:message )?role",
+    r"only \w+(?:,? (?:and )?\w+)* roles are supported|role not supported",
+    r"system message must be|no user query found|only supports single tool",
+    r"cannot pass both|must have (?:either )?(?:a string|content)|does not support tools",
+)
+_SCHEMA_NOT_TAKEN = any_of(r"cannot unmarshal .{0,120}(?:parameters|properties)")
+
+
+@mechanism("template", "error", "unanswered")
+def rendering_raises(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The chat template raises an error, or never finishes, on a valid request."""
+    message, status = facts.error_message, facts.error.status if facts.error else None
+    ours = facts.rendering if facts.rendering and facts.rendering.error else None
+    certain = bool(_NAMES_THE_TEMPLATE.search(message)) or _template_says(facts, ours)
+    if not (certain or _SOUNDS_LIKE_A_TEMPLATE.search(message)):
+        if ours is None or status in (401, 403, 404, 429):
+            return None
+    evidence = []
+    if ours and ours.runaway:
+        evidence.append(f"The template cannot be rendered: {ours.error}.")
+        advice = "Remove the endless loop or allocation."
+    elif ours:
+        line = f" at line {ours.line}" if ours.line else ""
+        evidence.append(f"Our render of this request fails{line}: {quote(ours.error, 160)}.")
+        advice = f"Make the template accept this request{line}."
+    elif "support tools" in message:
+        advice = "Give the model a template that has a place for tools."
+    else:
+        advice = "Change the part of the template that the message names."
+    # A reference cures it only if the served template fails for us too.
+    return mend(facts, advice, evidence, certain, (lambda prompt: True) if ours else None)
+
+
+def _template_says(facts: Facts, ours: Rendering | None) -> bool:
+    """Whether the server's message is the template's own."""
+    message = facts.error_message.strip()
+    if ours and ours.error and ours.error[:40] in message:
+        return True
+    return len(message) > 20 and message in (facts.deployment.chat_template or "")
+
+
+@mechanism("template", "error")
+def schema_not_taken(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The server's prompt builder knows only part of JSON Schema, and refuses a valid one."""
+    if not _SCHEMA_NOT_TAKEN.search(facts.error_message):
+        return None
+    fix = (
+        "Simplify the schemas for this server: one `type` for each property, and no `true` or"
+        " `false` in place of a schema."
+    )
+    return Diagnosis(fix, "workaround", False, ["The server cannot hold a tool's schema."])

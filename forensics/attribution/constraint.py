@@ -1,0 +1,42 @@
+"""Which constraint was on an exchange: what its request asked for, and what its engine gives."""
+
+from typing import Literal
+
+from forensics.attribution.facts import Facts
+
+Level = Literal["function", "parameter"]
+
+_LEVELS: dict[str, Level] = {
+    "function": "function",
+    "parameter": "parameter",
+    "1": "function",
+    "2": "parameter",
+}
+
+
+def strict_level(facts: Facts) -> Level | None:
+    """The server's own setting: vLLM's `--tool-strict-level`, or SGLang's number for it."""
+    return _LEVELS.get((facts.deployment.tool_strict_level or "").lower())
+
+
+def ignores_strict(facts: Facts) -> bool:
+    """Whether this engine is known to take `"strict": true` and do nothing with it."""
+    server, release = facts.deployment.server, facts.deployment.release
+    return server == "ollama" or (server == "vllm" and release is not None and release <= (0, 20))
+
+
+def level_in_force(facts: Facts, tool: str | None = None) -> Level | None:
+    """How far a call to `tool` was held to a grammar. With no `tool`, how far every call was."""
+    request, server = facts.request, facts.deployment.server
+    if not facts.tools or request.tool_choice == "none" or server == "ollama":
+        return None
+    strict = {name for name, one in facts.tools.tools.items() if one.strict}
+    if ignores_strict(facts):
+        strict = set()
+    if strict_level(facts) == "parameter" or tool in strict or strict == set(facts.tools.tools):
+        return "parameter"
+    asked = request.forced or bool(strict)
+    release = facts.deployment.release
+    if asked and server == "vllm" and release and release < (0, 31):
+        return "parameter"  # until then, any constraint took in all the schemas
+    return "function" if asked else strict_level(facts)

@@ -1,0 +1,63 @@
+"""What is left of a call so broken that no format's reader finds it."""
+
+import re
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+from forensics.domain.quoting import code
+from forensics.formats.attempt import Attempt, Defect, broken
+from forensics.formats.catalogue import Format
+from forensics.formats.reading import Reading, without_end_tokens
+
+UNREADABLE = "it is in no format that we can read"
+
+_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.S)
+_TAG = re.compile(r"<[^<>\n]{3,60}>|\[[A-Z_]{4,30}\]")
+_ABOUT_CALLS = re.compile(r"tool|call|func|invoke|action", re.I)
+# Between a tool's name and its arguments there may be markup, and no prose.
+_THEN_ARGUMENTS = r"(?![\w-])(?:\W|json){0,24}?[{(<]"
+_MAX_TAGS = 50
+
+
+def debris_of_call(
+    reading: Reading, formats: Sequence[Format], names: Iterable[str]
+) -> Attempt | None:
+    """`formats` are the likely ones, and `names` the offered tools'."""
+    start = reading.thinking[-1][1] if reading.thinking else 0
+    if "<" not in reading.text[start:] and "[" not in reading.text[start:]:
+        return None
+    prose = _CODE.sub(lambda found: " " * len(found[0]), reading.text)
+    return _near_miss(reading.text, prose, start, formats, names) or _end_only(
+        prose, start, formats
+    )
+
+
+def _near_miss(
+    text: str, prose: str, start: int, formats: Sequence[Format], names: Iterable[str]
+) -> Attempt | None:
+    """A tag much like one of the markers, then an offered tool's name, then arguments."""
+    markers = [marker for format in formats for marker in format.syntax.markers]
+    for tag in list(_TAG.finditer(prose, start))[:_MAX_TAGS]:
+        nearby = text[tag.start() : tag.end() + 160]
+        for name in (name for name in names if name in nearby):
+            lead = r"(?:<[^<>\n]*?|(?:<[^<>\n]*>|\[\w+\])[^\n<]{0,30}?\s*)"
+            if not re.match(rf"{lead}(?<![\w-]){re.escape(name)}{_THEN_ARGUMENTS}", nearby):
+                continue
+            if _ABOUT_CALLS.search(tag[0]) or get_close_matches(tag[0], markers, 1, 0.8):
+                return broken(
+                    name, tag.start(), len(text), Defect("syntax", *tag.span(), UNREADABLE)
+                )
+    return None
+
+
+def _end_only(prose: str, start: int, formats: Sequence[Format]) -> Attempt | None:
+    """The text ends as a call does, and nothing opened one."""
+    tail = without_end_tokens(prose[start:])
+    for format in formats:
+        markers = format.syntax.markers
+        closer = next((m for m in markers if m.startswith("</") and tail.endswith(m)), None)
+        if closer:
+            end = prose.rindex(closer) + len(closer)
+            message = f"{code(closer)} closes a call that was never opened"
+            return broken(None, start, end, Defect("no_opener", end - len(closer), end, message))
+    return None

@@ -1,0 +1,94 @@
+"""An output with no call in it: when that is a failure, even though nothing was `expected`."""
+
+from forensics.attribution.facts import Facts
+from forensics.attribution.problem import Problem
+from forensics.attribution.sampling import extreme_settings, is_junk, loop_in
+from forensics.attribution.token_counts import too_few_for_tools
+from forensics.attribution.traces import echoed_repr, own_header
+from forensics.domain.messages import said_by
+from forensics.domain.quoting import count
+from forensics.domain.verdict import Evidence
+
+_MIN_HIDDEN_TOKENS = 8
+
+
+def vanished_call(facts: Facts) -> Problem | None:
+    """Signs of a call in a response that holds neither the call nor its text."""
+    response = facts.response
+    if response is None or facts.has_raw or facts.hit_limit:
+        return None
+    visible = response.content.strip() + response.reasoning.strip()
+    billed = facts.completion_tokens or 0
+    # No tokenizer needs more than one token for a byte.
+    hidden = billed - len(visible.encode(errors="replace"))
+    shows_all = "reasoning" not in facts.capture.lacks
+    if response.finish_reason == "tool_calls":
+        sentence = "`finish_reason` is `tool_calls`, and the response holds no call."
+    elif (
+        hidden >= _MIN_HIDDEN_TOKENS
+        and shows_all
+        and facts.request.tools
+        and not response.content.strip()
+    ):
+        sentence = (
+            f"{count(billed, 'token')} were generated, and the response shows"
+            f" {count(len(visible), 'character')} and no call."
+        )
+    else:
+        return None
+    return Problem("vanished", "parse_failure", (Evidence(sentence),))
+
+
+def prevented_call(facts: Facts) -> Problem | None:
+    """No call is a failure only if the model had no chance to make one, or gave no answer."""
+    request = facts.request
+    offers_none = request.messages and not facts.tools and "tools" not in facts.capture.lacks
+    if facts.due is False or request.tool_choice == "none" or offers_none:
+        return None
+    if sentence := _no_chance(facts):
+        return Problem("missing", "missed_call", (Evidence(sentence),), presumed=True)
+    if sentence := _no_answer(facts):
+        return Problem("missing", "missed_call", (Evidence(sentence),))
+    if facts.hit_limit:
+        facts.warnings.append(
+            "The answer was cut at the token limit; a call may have been about to follow."
+        )
+    return None
+
+
+def _no_chance(facts: Facts) -> str | None:
+    prompt = facts.prompt if facts.prompt_is_worth_a_look else None
+    if prompt.flaw("tools_not_rendered") if prompt else too_few_for_tools(facts, surely=True):
+        return "The request offers tools, and the output makes no call."
+    shape = facts.request.body.get("response_format")
+    if (
+        isinstance(shape, dict)
+        and shape.get("type") not in (None, "text")
+        and facts.answer.startswith("{")
+    ):
+        if not said_by(facts.request.messages, "tool") and "json" not in facts.last_asked.lower():
+            return "The request offers tools, and the output answers before any was called."
+    return None
+
+
+def _no_answer(facts: Facts) -> str | None:
+    if facts.output is None:
+        return None
+    if not facts.answer and (facts.hit_limit or facts.request.stop):
+        return "The output ends before any call or answer."
+    if not facts.answer and facts.output.reading.reasoning.strip():
+        return "The output is all thinking, with no call and no answer."
+    if (extreme_settings(facts) and is_junk(facts.answer)) or _follows_a_broken_prompt(facts):
+        return "The output is neither a call nor an answer."
+    return None
+
+
+def _follows_a_broken_prompt(facts: Facts) -> bool:
+    if not facts.prompt_is_worth_a_look:
+        return False
+    if facts.flaw("no_generation_prompt"):
+        loops = facts.hit_limit and loop_in(facts.text)
+        return bool(loops or own_header(facts) or not facts.answer)
+    echo = echoed_repr(facts)
+    # "None of them" is an answer; `None` by itself, or a list of parts, is not.
+    return echo is not None and (facts.answer == "None" or facts.text[echo[0]] == "[")

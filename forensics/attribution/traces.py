@@ -1,0 +1,67 @@
+"""Marks that the prompt, or a missed end of turn, leaves in the output."""
+
+import re
+
+from forensics.attribution.facts import Facts
+from forensics.attribution.grounding import conversation
+from forensics.formats.attempt import Span
+from forensics.formats.reading import END_OF_TURN
+
+_TAG = re.compile(r"<\|?/?[\w▁｜|:-]{3,40}>|\[/?[A-Z_]{4,30}\]")
+_HEADER = re.compile(r"\s*(?:<\|?\w+\|?>)?\s*(?:assistant|user|model)\b[ ]*(?:\n|<|:)", re.I)
+_TAG_OVER_AND_OVER = re.compile(r"(<[|｜][^<>\s]{2,40}>)(?:\s*\1){3}")
+
+
+def echoed_markup(facts: Facts) -> list[str]:
+    """Tags in the output that the template wrote, and that are no part of the model's calls."""
+    formats = facts.own_formats or facts.parser_formats
+    own = "".join([*END_OF_TURN, *(m for f in formats for m in (*f.syntax.markers, *f.thinking))])
+    tags = [tag for tag in dict.fromkeys(_TAG.findall(facts.text[:5000])) if tag not in own]
+    if not tags or not facts.prompt:
+        return []
+    return [tag for tag in tags if tag in facts.prompt.text and tag not in conversation(facts)]
+
+
+def echoed_repr(facts: Facts) -> Span | None:
+    """Where the output repeats a Python value that the template printed."""
+    flaw = facts.flaw("repr_in_prompt")
+    found = re.search(r"(?<!\w)" + re.escape(flaw.subjects[0]), facts.text) if flaw else None
+    return found.span() if found else None
+
+
+def own_header(facts: Facts) -> Span | None:
+    """Where the output opens a turn, which is the prompt's job."""
+    found = _HEADER.match(facts.text)
+    return found.span() if found else None
+
+
+def passed_end_token(facts: Facts) -> tuple[str, int] | None:
+    """A token after the first call that should have ended generation, and where it stands."""
+    text, first = facts.text, next(iter(facts.attempts), None)
+    if first.defects if first else not facts.calls:
+        return None
+    if facts.format and facts.format.name == "harmony":
+        # Servers do let a second call follow `<|call|>`; anything else was never meant.
+        start = text.find("<|call|>")
+        rest = text[start + len("<|call|>") :].strip() if start >= 0 else ""
+        went_on = rest and (facts.hit_limit or len(facts.attempts) == 1)
+        return ("<|call|>", start) if went_on else None
+    after = first.end if first else 0
+    for token in end_tokens(facts):
+        start = text.find(token, after)
+        if start >= 0 and text[start + len(token) :].strip() and not _in_a_call(facts, start):
+            return token, start
+    found = _TAG_OVER_AND_OVER.search(text, after) if facts.hit_limit else None
+    return (found[1], found.start()) if found else None
+
+
+def end_tokens(facts: Facts) -> list[str]:
+    """Less those that this format puts between the messages or calls of one turn."""
+    if facts.format and facts.format.name == "harmony":
+        return []
+    between = facts.format.syntax.separator if facts.format else ""
+    return [token for token in END_OF_TURN if token not in between]
+
+
+def _in_a_call(facts: Facts, position: int) -> bool:
+    return any(attempt.start <= position < attempt.end for attempt in facts.attempts)
