@@ -35,6 +35,10 @@ def checked_target(target: float) -> float:
     return target
 
 
+def _several(given: Iterable[str | Path] | str | Path | None) -> list[str]:
+    return [str(given)] if isinstance(given, str | Path) else [str(one) for one in given or ()]
+
+
 class Case(ComparisonMethods, DecodingMethods):
     """Made by `forensics.load` or `forensics.open`. It holds no lock between calls."""
 
@@ -185,17 +189,30 @@ class Case(ComparisonMethods, DecodingMethods):
         return summary
 
     def matrix(
-        self, parsers: Iterable[str] | None = None, templates: Iterable[str | Path] | None = None
+        self,
+        parsers: Iterable[str] | None = None,
+        templates: Iterable[str | Path] | str | Path | None = None,
+        *,
+        engines: Iterable[str] | None = None,
     ) -> Matrix:
-        """Re-parse under each parser and render under each template. Left out, both are chosen."""
+        """Re-parse under each parser and render under each template. Left out, both are chosen.
+
+        `engines` adds the own parsers of installed engines: `["vllm==0.35.0"]`, or `"installed"`.
+        """
+        from forensics.engines.installed import installed_engines, named_engine
         from forensics.experiments.matrix import run_matrix
         from forensics.templates.sources import load_template
 
-        flags = [parsers] if isinstance(parsers, str) else list(parsers or ())
-        sources = [templates] if isinstance(templates, str | Path) else templates or ()
-        return Matrix(
-            self._database, run_matrix(self._database, flags, list(map(load_template, sources)))
-        )
+        loaded = {source: load_template(source) for source in _several(templates)}
+        if engines == "installed":
+            chosen = installed_engines()
+        else:
+            chosen = list(dict.fromkeys(map(named_engine, _several(engines))))
+        with progress_bar("Re-parsing") as progress:
+            result = run_matrix(
+                self._database, _several(parsers), loaded, chosen, progress=progress
+            )
+        return Matrix(self._database, result)
 
     @property
     def charts(self) -> "Charts":

@@ -99,15 +99,21 @@ class Finding(plain.Finding):
 
     @staticmethod
     def table(findings: Iterable[plain.Finding]) -> "pd.DataFrame":
-        return frame(
-            (
-                vars(one) | asdict(one.cost)
-                | {"count": one.rate.count, "exchanges": one.rate.total, "rate": one.rate.share, "example": one.example_id}
-                | dict(zip(("low", "high"), one.rate.interval, strict=True))
-                for one in findings
-            ),
-            _FINDING_COLUMNS,
-        )  # fmt: skip
+        return frame(map(_finding_row, findings), _FINDING_COLUMNS)
+
+
+def _finding_row(finding: plain.Finding) -> Json:
+    low, high = finding.rate.interval
+    return {
+        **vars(finding),
+        **asdict(finding.cost),
+        "count": finding.rate.count,
+        "exchanges": finding.rate.total,
+        "rate": finding.rate.share,
+        "low": low,
+        "high": high,
+        "example": finding.example_id,
+    }
 
 
 class Matrix:

@@ -28,8 +28,14 @@ _COLUMNS = (
     "valid",
     "fixed",
     "broken",
+    "unknown",
     "template_faults_removed",
     "parser_reads_template",
+)
+_LEGEND = (
+    "valid, fixed and broken come from re-parsing the logged text. A parser with no engine beside"
+    " it is read without fault, so it shows what that flag can do at best. What another template"
+    " would change needs regeneration."
 )
 
 
@@ -45,25 +51,37 @@ def matrix(
     template: Annotated[
         list[str] | None, Option(metavar="FILE", help="A template to try. May be repeated.")
     ] = None,
+    engine: Annotated[
+        list[str] | None,
+        Option(metavar="NAME==VERSION", help="An installed engine to try. May be repeated."),
+    ] = None,
+    replay: Annotated[
+        bool, Option("--replay", help="Prove parser faults first, and try every installed engine.")
+    ] = False,
     format: RowsFormat = Rows.table,
 ) -> None:
     """Re-parse the logs under several parsers and templates, and recommend one of each."""
     from forensics.views import terminal
     from forensics.views.progress import tell
 
-    result = loading.case(paths, db).matrix(parser, template)._result
-    terminal.print_rows(result.rows, format, _COLUMNS)
-    advice = [f"{name}: {' '.join(lines)}" for name, lines in result.recommendations.items()]
+    case = loading.case(paths, db)
+    if replay:
+        case._replay()
+    result = case.matrix(
+        parser, template, engines=engine or ("installed" if replay else None)
+    )._result
+    has_unknown = any(row["unknown"] for row in result.rows)
+    terminal.print_rows(result.rows, format, [c for c in _COLUMNS if c != "unknown" or has_unknown])
     if format != Rows.table:
-        for line in advice:
-            tell(line)
+        for deployment, lines in result.recommendations.items():
+            tell(f"{deployment}: {' '.join(lines)}")
         return
-    legend = (
-        "valid, fixed and broken come from re-parsing the logged text. What another template would"
-        " change needs regeneration."
-    )
-    for line in (legend, *advice):
-        terminal.say(terminal.console(), terminal.sentence("\n" + line))
+    out = terminal.console()
+    terminal.say(out, terminal.sentence(f"\n{_LEGEND}", style="dim"))
+    for deployment, lines in result.recommendations.items():
+        terminal.say(out, terminal.sentence(f"\n{deployment}", style="bold"))
+        for line in lines:
+            terminal.say(out, terminal.sentence(line), indent=2)
 
 
 @app.command("check-template")

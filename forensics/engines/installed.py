@@ -93,6 +93,11 @@ class Engine:
     def release(self) -> tuple[int, ...]:
         return version_numbers(self.version)[:2]
 
+    def is_newer_than(self, other: "Engine") -> bool:
+        return self.name == other.name and version_numbers(self.version) > version_numbers(
+            other.version
+        )
+
     def child(self, module: str) -> Child:
         """A process in this engine's environment, in which `module` answers jobs."""
         settings = {"module": module, "engine": self.name, "plugins": self.plugins, "paths": []}

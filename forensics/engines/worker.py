@@ -19,6 +19,8 @@ JOB_SECONDS = 30.0
 MAX_STOPS = 5
 
 _KNOWN_CALL = Call("get_tide", {"harbour": "Vardholm"})
+# gpt-oss always thinks first, and SGLang's parser counts on it.
+_KNOWN_LEADS = {"harmony": "<|channel|>analysis<|message|>Tides.<|end|><|start|>assistant"}
 _KNOWN_TOOL = {
     "type": "function",
     "function": {
@@ -147,8 +149,8 @@ class Worker:
         )
 
     def _delivers_known_call(self, format: Format, setup: Setup) -> bool:
-        generation = Generation(format.syntax.write([_KNOWN_CALL]), {"tools": [_KNOWN_TOOL]})
-        served = self._serve(generation, setup)
+        text = _KNOWN_LEADS.get(format.name, "") + format.syntax.write([_KNOWN_CALL])
+        served = self._serve(Generation(text, {"tools": [_KNOWN_TOOL]}), setup)
         return not served.error and same_calls(served.response.calls, [_KNOWN_CALL])
 
     def _serve(self, generation: Generation, setup: Setup) -> Served:

@@ -4,40 +4,58 @@ Parsers are tried on the logged text, so their columns are measurements. Templat
 model would have written something else. Their columns say only what the prompt would be free of.
 """
 
-import difflib
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 
 from forensics.attribution.facts import Facts
 from forensics.attribution.judge import judge
 from forensics.attribution.prompt import rendered
-from forensics.domain.errors import BadArgument
 from forensics.domain.exchange import NO_PARSER, Deployment, Exchange, Json
+from forensics.domain.quoting import count
+from forensics.engines.installed import Engine
+from forensics.engines.worker import Workers
+from forensics.experiments.matrix_candidates import (
+    AS_LOGGED,
+    TemplateCandidate,
+    check_flags,
+    parser_candidates,
+    template_candidates,
+)
 from forensics.experiments.recommendation import recommend
-from forensics.experiments.reparsing import FaithfulParser, Parser, was_valid, would_be_valid
-from forensics.formats.catalogue import BY_NAME, FORMATS
-from forensics.formats.identify import ENGINES, alike, formats_of_model, formats_of_parser
+from forensics.experiments.reparsing import Parser, was_valid, would_be_valid
+from forensics.formats.identify import alike
 from forensics.readers.entry import as_object
 from forensics.readers.record import to_deployment, to_exchange
 from forensics.store.database import Database
-from forensics.store.labels import template_id
 from forensics.store.records import each_record
 from forensics.store.spool import stage
 from forensics.templates.probe import probe
 from forensics.templates.sandbox import is_jinja
 from forensics.templates.sources import Template
 
-AS_LOGGED = "as logged"
-# For each deployment: so many failures, and a random sample of so many others.
+# For each deployment: a random sample of so many failures, and of so many others.
 MAX_FAILURES, MAX_OTHERS = 1500, 1000
 
+_DEPLOYMENTS = """
+    SELECT label, fields, count(*) AS exchanges FROM deployments JOIN exchanges USING (deployment_key)
+    GROUP BY ALL ORDER BY exchanges DESC, label
+"""
 _EXAMINED = """
-    SELECT exchange, cause, mechanism, format, attempted_calls FROM verdicts WHERE deployment = ?
-    QUALIFY row_number() OVER (PARTITION BY outcome = 'ok' ORDER BY hash(exchange)) <= CASE WHEN outcome = 'ok' THEN ? ELSE ? END
+    SELECT exchange, cause, mechanism, fix, remedy, format, attempted_calls FROM verdicts WHERE deployment = ?
+    QUALIFY row_number() OVER (PARTITION BY outcome = 'ok' ORDER BY hash(exchange))
+        <= CASE WHEN outcome = 'ok' THEN ? ELSE ? END
     ORDER BY exchange
 """
+# It changes with any exchange, label or verdict, and then the stored matrix is out of date.
+_STATE = """
+    SELECT concat(count(*), ':', bit_xor(hash(exchange, deployment, cause, mechanism))) AS state FROM verdicts
+"""
+_PARSE_COLUMNS = (
+    "exchange BIGINT, parser VARCHAR, reasoning BOOLEAN, was_valid BOOLEAN, valid BOOLEAN"
+)
+_RENDER_COLUMNS = "exchange BIGINT, template VARCHAR, fault_removed VARCHAR"
 
 
 @dataclass
@@ -46,143 +64,164 @@ class MatrixResult:
     recommendations: dict[str, list[str]] = field(default_factory=dict)
 
 
-def named_parser(flag: str, engine: str = "") -> FaithfulParser:
-    formats = formats_of_parser(flag, engine) or ((BY_NAME[flag],) if flag in BY_NAME else ())
-    if not formats:
-        known = sorted(
-            {name for format in FORMATS for one in ENGINES for name in format.parsers(one)}
-        )
-        near = difflib.get_close_matches(flag, known, 3)
-        raise BadArgument(
-            f"No parser is called {flag!r}. "
-            + (f"Did you mean {' or '.join(near)}?" if near else "docs/formats.md lists them.")
-        )
-    return FaithfulParser(flag, formats)
-
-
 def stored_matrix(database: Database) -> MatrixResult | None:
+    """The last matrix, unless the case has changed since."""
     found = database.query("SELECT value FROM meta WHERE key = 'matrix'")
-    return MatrixResult(**json.loads(found[0]["value"])) if found else None
+    stored = json.loads(found[0]["value"]) if found else {}
+    return MatrixResult(**stored) if stored.pop("state", None) == _state(database) else None
+
+
+def _state(database: Database) -> str:
+    return str(database.query(_STATE)[0]["state"])
 
 
 def run_matrix(
     database: Database,
     flags: Sequence[str] = (),
-    templates: Sequence[Template] = (),
+    templates: Mapping[str, Template] | None = None,
+    engines: Sequence[Engine] = (),
     *,
     store: bool = True,
     share: float = 1.0,
+    busiest: int | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> MatrixResult:
-    """`share` scales down how many exchanges of each deployment are examined."""
-    for flag in flags:
-        named_parser(flag)
-    result = MatrixResult()
-    parses: list[Json] = []
-    renders: list[Json] = []
-    deployments = database.query(
-        "SELECT label, fields FROM deployments JOIN exchanges USING (deployment_key) GROUP BY ALL"
-        " ORDER BY count(*) DESC, 1"
-    )
+    """`share` scales down the sample of each deployment, and `busiest` limits the deployments."""
+    check_flags(flags, engines)
+    deployments = database.query(_DEPLOYMENTS)
     in_case = [to_deployment(as_object(row["fields"])) for row in deployments]
-    for row, deployment in zip(deployments, in_case, strict=True):
-        examined = database.query(
-            _EXAMINED, [row["label"], int(MAX_OTHERS * share), int(MAX_FAILURES * share)]
-        )
-        parsers = _parsers(deployment, flags, examined, in_case)
-        candidates = _templates(deployment, templates)
-        own_parses, own_renders = _cells(database, examined, parsers, candidates)
-        table = [
-            _row(row["label"], deployment, p, name, text, own_parses, own_renders)
-            for p in parsers
-            for name, text in candidates.items()
-        ]
-        result.rows += table
-        result.recommendations[row["label"]] = recommend(
-            deployment, table, Counter(one["mechanism"] for one in examined)
-        )
-        parses += own_parses
-        renders += own_renders
+    limits = [int(MAX_OTHERS * share), int(MAX_FAILURES * share)]
+    samples = [database.query(_EXAMINED, [row["label"], *limits]) for row in deployments[:busiest]]
+    total, done = sum(map(len, samples)), 0
+    result, grids = MatrixResult(), []
+    with Workers(engines) as workers:
+        for row, deployment, verdicts in zip(deployments, in_case, samples, strict=False):
+            written = Counter(one["format"] for one in verdicts if one["attempted_calls"])
+            grid = _Grid(
+                deployment,
+                parser_candidates(deployment, flags, written, in_case, workers),
+                template_candidates(deployment, templates or {}),
+            )
+            by_key = {one["exchange"]: one for one in verdicts}
+            for key, record in each_record(database, by_key):
+                grid.add(Facts(to_exchange(record)), by_key[key])
+                done += 1
+                progress(done, total)
+            rows = [{"deployment": row["label"], **one} for one in grid.rows()]
+            result.rows += rows
+            result.recommendations[row["label"]] = [
+                *grid.limits(len(verdicts), row["exchanges"]),
+                *recommend(deployment, rows, verdicts, grid.templates),
+            ]
+            grids.append(grid)
     if store:
-        _store(database, result, parses, renders)
+        _store(database, result, grids)
     return result
 
 
-def _parsers(
-    deployment: Deployment, flags: Sequence[str], examined: list[Json], in_case: list[Deployment]
-) -> list[Parser]:
-    engine = deployment.server if deployment.server in ENGINES else "vllm"
-    if not flags:
-        # The logged one, those that the model's other deployments use, and one for each format seen.
-        siblings = [
-            one.tool_parser
-            for one in (deployment, *in_case)
-            if one.model == deployment.model and one.server == deployment.server
-        ]
-        flags = [
-            flag for flag in dict.fromkeys(siblings) if flag and formats_of_parser(flag, engine)
-        ][:4]
-        written = Counter(
-            row["format"] for row in examined if row["attempted_calls"] and row["format"] in BY_NAME
-        )
-        for format in (
-            *(BY_NAME[name] for name, _ in written.most_common(3)),
-            *formats_of_model(deployment.model),
-        ):
-            if not any(format in named_parser(flag, engine).formats for flag in flags):
-                flags = [*flags, next(iter(format.parsers(engine)), format.name)]
-    return [named_parser(flag, engine) for flag in dict.fromkeys(flags or ["hermes"])]
+@dataclass
+class _Grid:
+    """One deployment's cells, down to the exchange."""
 
+    deployment: Deployment
+    parsers: list[Parser]
+    templates: list[TemplateCandidate]
+    parses: list[Json] = field(default_factory=list)
+    renders: list[Json] = field(default_factory=list)
 
-def _templates(deployment: Deployment, given: Sequence[Template]) -> dict[str, str | None]:
-    candidates = {AS_LOGGED: deployment.chat_template}
-    if not given and deployment.reference_template not in (None, deployment.chat_template):
-        candidates["reference"] = deployment.reference_template
-    for one in given:
-        candidates[
-            f"{one.name} ({template_id(one.text)})" if one.name in candidates else one.name
-        ] = one.text
-    return candidates
-
-
-def _cells(
-    database: Database,
-    examined: list[Json],
-    parsers: list[Parser],
-    templates: dict[str, str | None],
-) -> tuple[list[Json], list[Json]]:
-    parses: list[Json] = []
-    renders: list[Json] = []
-    faults = {row["exchange"]: row["mechanism"] for row in examined if row["cause"] == "template"}
-    for key, record in each_record(database, (row["exchange"] for row in examined)):
-        facts = Facts(to_exchange(record))
-        before = was_valid(facts)
-        known: dict[str, bool] = {}
-        for parser in parsers:
+    def add(self, facts: Facts, verdict: Json) -> None:
+        key = verdict["exchange"]
+        as_logged = {"exchange": key, "was_valid": was_valid(facts)}
+        validity: dict[str, bool | None] = {repr(None): None}  # most parsers give the same calls
+        for parser in self.parsers:
             for reasoning in (True, False):
                 calls = parser.parse(facts, reasoning)
-                if calls is not None and repr(calls) not in known:
-                    known[repr(calls)] = would_be_valid(facts, calls)
+                if calls is not None and repr(calls) not in validity:
+                    validity[repr(calls)] = would_be_valid(facts, calls)
                 cell = {
-                    "exchange": key,
                     "parser": parser.name,
                     "reasoning": reasoning,
-                    "was_valid": before,
+                    "valid": validity[repr(calls)],
                 }
-                parses.append(cell | {"valid": None if calls is None else known[repr(calls)]})
-        for name, text in templates.items():
-            removed = (
-                key in faults
-                and name != AS_LOGGED
-                and _is_free_of(facts.exchange, text, faults[key])
+                self.parses.append(as_logged | cell)
+        for template in self.templates:
+            removed = None
+            if verdict["cause"] == "template" and template.name != AS_LOGGED:
+                if _is_free_of(facts.exchange, template.text, verdict["mechanism"]):
+                    removed = verdict["mechanism"]
+            self.renders.append(
+                {"exchange": key, "template": template.name, "fault_removed": removed}
             )
-            renders.append(
-                {
-                    "exchange": key,
-                    "template": name,
-                    "fault_removed": faults[key] if removed else None,
+
+    def rows(self) -> Iterator[Json]:
+        for parser in self.parsers:
+            measured = self._measured(parser)
+            for template in self.templates:
+                yield {
+                    "parser": parser.name,
+                    "template": template.name,
+                    **measured,
+                    **self._promised(parser, template),
+                    "flag": parser.flag,
+                    "parsed_by": parser.basis,
+                    "engine": parser.engine,
                 }
+
+    def limits(self, examined: int, in_all: int) -> Iterator[str]:
+        """What the counts leave out."""
+        if examined < in_all:
+            yield (
+                f"The counts are of {examined:,} of its {count(in_all, 'exchange')}, sampled with"
+                " failures first."
             )
-    return parses, renders
+        for parser in self.parsers:
+            if parser.obstacle:
+                yield f"Some exchanges are unknown under {parser.name}: {parser.obstacle}."
+
+    def _measured(self, parser: Parser) -> Json:
+        own = [cell for cell in self.parses if cell["parser"] == parser.name]
+        as_logged = self.deployment.reasoning_parser != NO_PARSER
+        cells = [cell for cell in own if cell["reasoning"] == as_logged]
+        valid = Counter(cell["reasoning"] for cell in own if cell["valid"])
+        return {
+            "exchanges": len(cells),
+            "valid": valid[as_logged],
+            "fixed": sum(cell["valid"] is True and not cell["was_valid"] for cell in cells),
+            "broken": sum(cell["valid"] is False and cell["was_valid"] for cell in cells),
+            "unknown": sum(cell["valid"] is None for cell in cells),
+            "valid_as_logged": sum(cell["was_valid"] for cell in cells),
+            "valid_reasoning_on": valid[True],
+            "valid_reasoning_off": valid[False],
+        }
+
+    def _promised(self, parser: Parser, template: TemplateCandidate) -> Json:
+        removed = [
+            cell["fault_removed"]
+            for cell in self.renders
+            if cell["template"] == template.name and cell["fault_removed"]
+        ]
+        columns: Json = {
+            "template_faults_removed": len(removed),
+            "template_mechanisms": sorted(set(removed)),
+            "template_flaws": [],
+            "teaches": None,
+            "parser_reads_template": None,
+            "needs_regeneration": template.text != self.deployment.chat_template,
+        }
+        if not template.text or not is_jinja(template.text):
+            return columns
+        probed = probe(template.text, self.deployment)
+        columns["template_flaws"] = [flaw.kind for flaw in probed.flaws]
+        if probed.error:
+            columns["template_flaws"].append("rendering_raises")
+        if probed.teaches:
+            columns["teaches"] = probed.teaches.name
+        taught = probed.readable_as or ([probed.teaches] if probed.teaches else [])
+        if parser.formats and (taught or not probed.error):
+            columns["parser_reads_template"] = any(
+                alike(a, b) for a in taught for b in parser.formats
+            )
+        return columns
 
 
 def _is_free_of(exchange: Exchange, template: str | None, mechanism: str) -> bool:
@@ -193,80 +232,30 @@ def _is_free_of(exchange: Exchange, template: str | None, mechanism: str) -> boo
         # Rendering works now. That is news only if the served template's did not, or is unknown.
         served = rendered(exchange, exchange.deployment.chat_template)
         return mechanism == "rendering_raises" and (served is None or served.error is not None)
-    other = replace(
-        exchange,
-        prompt=rendering.text,
-        deployment=replace(exchange.deployment, chat_template=template),
+    deployment = replace(exchange.deployment, chat_template=template)
+    return (
+        judge(replace(exchange, prompt=rendering.text, deployment=deployment)).cause != "template"
     )
-    return judge(other).cause != "template"
 
 
-def _row(
-    label: str,
-    deployment: Deployment,
-    parser: Parser,
-    name: str,
-    template: str | None,
-    parses: list[Json],
-    renders: list[Json],
-) -> Json:
-    reasoning = deployment.reasoning_parser != NO_PARSER
-    own = [cell for cell in parses if cell["parser"] == parser.name]
-    cells = [cell for cell in own if cell["reasoning"] == reasoning]
-    probed = probe(template, deployment) if template and is_jinja(template) else None
-    taught = probed.readable_as or tuple(filter(None, [probed.teaches])) if probed else ()
-    removed = Counter(
-        cell["fault_removed"]
-        for cell in renders
-        if cell["template"] == name and cell["fault_removed"]
-    )
-    return {
-        "deployment": label,
-        "parser": parser.name,
-        "template": name,
-        "exchanges": len(cells),
-        "valid": sum(cell["valid"] is True for cell in cells),
-        "fixed": sum(cell["valid"] is True and not cell["was_valid"] for cell in cells),
-        "broken": sum(cell["valid"] is False and cell["was_valid"] for cell in cells),
-        "unknown": sum(cell["valid"] is None for cell in cells),
-        "valid_reasoning_on": sum(cell["valid"] is True for cell in own if cell["reasoning"]),
-        "valid_reasoning_off": sum(cell["valid"] is True for cell in own if not cell["reasoning"]),
-        "template_faults_removed": removed.total(),
-        "template_mechanisms": sorted(removed),
-        "template_flaws": (
-            [*(flaw.kind for flaw in probed.flaws), *["rendering_raises"] * bool(probed.error)]
-            if probed
-            else []
-        ),
-        "teaches": probed.teaches.name if probed and probed.teaches else None,
-        "parser_reads_template": (
-            any(alike(a, b) for a in taught for b in parser.formats)
-            if probed and (taught or not probed.error)
-            else None
-        ),
-        "needs_regeneration": template != deployment.chat_template,
-        "flag": parser.flag,
-        "parsed_by": parser.basis,
-    }
-
-
-def _store(
-    database: Database, result: MatrixResult, parses: list[Json], renders: list[Json]
-) -> None:
+def _store(database: Database, result: MatrixResult, grids: list[_Grid]) -> None:
+    stored = json.dumps(asdict(result) | {"state": _state(database)})
     with database.writing() as connection:
         stage(
             connection,
             "new_parses",
-            parses,
-            "exchange BIGINT, parser VARCHAR, reasoning BOOLEAN, was_valid BOOLEAN, valid BOOLEAN",
+            [cell for grid in grids for cell in grid.parses],
+            _PARSE_COLUMNS,
         )
         stage(
             connection,
             "new_renders",
-            renders,
-            "exchange BIGINT, template VARCHAR, fault_removed VARCHAR",
+            [cell for grid in grids for cell in grid.renders],
+            _RENDER_COLUMNS,
         )
-        connection.execute("""DELETE FROM matrix_parses; INSERT INTO matrix_parses FROM new_parses;
-               DELETE FROM matrix_renders; INSERT INTO matrix_renders FROM new_renders;
-               DELETE FROM meta WHERE key = 'matrix'""")
-        connection.execute("INSERT INTO meta VALUES ('matrix', ?)", [json.dumps(asdict(result))])
+        connection.execute("""
+            DELETE FROM matrix_parses; INSERT INTO matrix_parses FROM new_parses;
+            DELETE FROM matrix_renders; INSERT INTO matrix_renders FROM new_renders;
+            DELETE FROM meta WHERE key = 'matrix'
+        """)
+        connection.execute("INSERT INTO meta VALUES ('matrix', ?)", [stored])

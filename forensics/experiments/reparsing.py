@@ -1,70 +1,105 @@
-"""Re-parsing one exchange's text under another parser."""
+"""Re-parsing one exchange's text under another parser: a faultless one, or an engine's own."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Protocol
+from dataclasses import replace
 
 from forensics.attribution.checks import violations_of
 from forensics.attribution.delivery import match_delivery
 from forensics.attribution.facts import Facts
-from forensics.domain.exchange import Call, Response
+from forensics.domain.exchange import NO_PARSER, Call, Response
+from forensics.engines.worker import CouldNotReplay, Worker, same_calls
+from forensics.experiments.setups import deliveries, generation_of, reasoning_parser_for, thinks
 from forensics.formats.catalogue import Format
+from forensics.formats.identify import alike, formats_of_parser
 from forensics.formats.reading import best_reading
 
 OUR_READER = "our reader"
 
 
-class Parser(Protocol):
+class Parser(ABC):
     """One column of the matrix."""
 
-    @property
-    def name(self) -> str: ...
+    name: str
+    flag: str  # the value of `--tool-call-parser`
+    formats: tuple[Format, ...]
+    basis = OUR_READER  # whose code parses
+    engine: str | None = None  # as `forensics engines add` takes it
+    obstacle: str | None = None  # the first reason why it could not parse a text
 
-    @property
-    def flag(self) -> str:
-        """The value of `--tool-call-parser`."""
-
-    @property
-    def basis(self) -> str:
-        """Whose code parses: `OUR_READER`, or an engine and its version."""
-
-    @property
-    def formats(self) -> tuple[Format, ...]: ...
-
+    @abstractmethod
     def parse(self, facts: Facts, reasoning: bool) -> Sequence[Call] | None:
         """The calls that the client would get; `None` if that cannot be said."""
 
 
-@dataclass(frozen=True)
-class FaithfulParser:
+class FaithfulParser(Parser):
     """A parser that reads its formats without fault. It shows what a flag can do at best."""
 
-    flag: str
-    formats: tuple[Format, ...]
-    basis: str = OUR_READER
-
-    @property
-    def name(self) -> str:
-        return self.flag
+    def __init__(self, flag: str, formats: tuple[Format, ...]) -> None:
+        self.name = self.flag = flag
+        self.formats = formats
 
     def parse(self, facts: Facts, reasoning: bool) -> Sequence[Call] | None:
-        if not has_text(facts):
-            return None
-        assert facts.output
-        opened = bool(facts.output.reading.thinking)
+        if not facts.output or not _has_text(facts):
+            # Valid calls came from text in the logged parser's format.
+            reads_it = any(alike(a, b) for a in self.formats for b in facts.parser_formats)
+            return facts.delivered if reads_it and was_valid(facts) else None
         reading = best_reading(
-            facts.text, self.formats, facts.schemas, opened=opened, cut=facts.hit_limit
+            facts.text, self.formats, facts.schemas, opened=thinks(facts), cut=facts.hit_limit
         )
         # Without a reasoning parser, a draft in thinking is a call like any other.
         found = reading.calls if reasoning else (*reading.drafts, *reading.calls)
-        return [
-            one.call for one in found if all(defect.kind == "unclosed" for defect in one.defects)
+        calls = [one.call for one in found if all(d.kind == "unclosed" for d in one.defects)]
+        drafts_got_loose = reading.drafts and not reasoning and _splits_thinking(facts)
+        if self.flag == facts.deployment.tool_parser and facts.response and not drafts_got_loose:
+            # Where the real one coped, by a repair or under a forced `tool_choice`, so does this.
+            return facts.delivered if was_valid(facts) else calls
+        return calls
+
+
+class EngineParser(Parser):
+    """An installed engine's own code, streamed as the exchange was."""
+
+    def __init__(self, flag: str, worker: Worker) -> None:
+        self.name, self.flag = f"{flag} on {worker.engine.title}", flag
+        self.formats = formats_of_parser(flag, worker.engine.name)
+        self.basis, self.engine = worker.engine.title, worker.engine.spec
+        self._worker = worker
+
+    def parse(self, facts: Facts, reasoning: bool) -> Sequence[Call] | None:
+        try:
+            generation = generation_of(facts)
+        except CouldNotReplay:
+            return None
+        # A reasoning parser that the log does not name is added only for text that thinks.
+        is_on = reasoning and (_splits_thinking(facts) or thinks(facts))
+        reasoning_parser = reasoning_parser_for(facts, self._worker.engine) if is_on else None
+        setups = [
+            replace(delivery, tool_parser=self.flag, reasoning_parser=reasoning_parser)
+            for delivery in deliveries(facts)
+            if not delivery.end_with_last_chunk
         ]
+        try:
+            first, *others = (self._worker.run(generation, setup) for setup in setups)
+        except CouldNotReplay as reason:
+            self.obstacle = self.obstacle or str(reason)
+            return None
+        if any(served.error for served in (first, *others)):
+            self.obstacle = self.obstacle or "it answered with an error"
+        elif not all(same_calls(first.response.calls, other.response.calls) for other in others):
+            self.obstacle = self.obstacle or "the result depends on chunks, which the log lacks"
+        else:
+            return [replace(call, id=None) for call in first.response.calls]
+        return None
 
 
-def has_text(facts: Facts) -> bool:
+def _splits_thinking(facts: Facts) -> bool:
+    return facts.deployment.reasoning_parser not in (None, NO_PARSER)
+
+
+def _has_text(facts: Facts) -> bool:
     """All that the model wrote: logged, or left whole in a response that has no calls."""
-    return facts.has_raw or (facts.output is not None and not facts.delivered)
+    return facts.has_raw or not facts.delivered
 
 
 def was_valid(facts: Facts) -> bool:
@@ -73,6 +108,8 @@ def was_valid(facts: Facts) -> bool:
 
 def would_be_valid(facts: Facts, calls: Sequence[Call]) -> bool:
     """Whether a client that got `calls` got all that was attempted, and all of it fits its schema."""
+    if facts.error is None and facts.delivered is not None and same_calls(calls, facts.delivered):
+        return _is_valid(facts)
     return _is_valid(_with_delivered(facts, calls))
 
 
@@ -85,9 +122,8 @@ def would_be_intact(facts: Facts, calls: Sequence[Call]) -> bool:
 
 def _with_delivered(facts: Facts, calls: Sequence[Call]) -> Facts:
     response = replace(facts.response or Response(), calls=tuple(calls))
-    capture = replace(
-        facts.capture, lacks=tuple(one for one in facts.capture.lacks if one != "names")
-    )
+    lacks = tuple(one for one in facts.capture.lacks if one != "names")
+    capture = replace(facts.capture, lacks=lacks)
     other = Facts(replace(facts.exchange, response=response, error=None, capture=capture))
     other.output = facts.output and replace(facts.output, whole=True)
     return other

@@ -18,8 +18,6 @@ from forensics.experiments.setups import Change
 AS_LOGGED = "as logged"
 Result = Literal["same_as_logged", "differs_from_log", "intact", "damaged", "could_not_replay"]
 
-_BEST_FIRST: tuple[Remedy, ...] = ("setting", "upgrade", "workaround")
-
 
 @dataclass(frozen=True, slots=True)
 class Run:
@@ -71,6 +69,8 @@ class Trial:
                 self._setup = setup
                 return Run(engine.spec, AS_LOGGED, "same_as_logged", _delivered(facts, served))
             first = first or served
+        if first and first.error:
+            raise _crashed(engine, first)
         if first is None or not facts.has_raw:
             raise CouldNotReplay(
                 "the log holds no raw output, and `content` alone gives another result"
@@ -84,7 +84,9 @@ class Trial:
         return same_calls(served.response.calls, facts.delivered or ())
 
     def _judged(self, engine: Engine, label: str, served: Served) -> Run:
-        intact = not served.error and would_be_intact(self._facts, served.response.calls)
+        if served.error:
+            return Run(engine.spec, label, "could_not_replay", str(_crashed(engine, served)))
+        intact = would_be_intact(self._facts, served.response.calls)
         return Run(
             engine.spec, label, "intact" if intact else "damaged", _delivered(self._facts, served)
         )
@@ -121,8 +123,15 @@ class Trial:
         working = self._working(setups.flag_changes(facts, engine, setup))
         # Where the flag was simply the wrong one, other versions have nothing to add.
         if not (working and judged_remedy == "setting"):
-            working += self._working(setups.stream_changes(engine, setup))
-            working += self._working(setups.version_changes(facts, self._others, setup))
+            versions = self._working(setups.version_changes(facts, self._others, setup))
+            newer = [change for change in versions if change.engine.is_newer_than(engine)]
+            older = [change for change in versions if change not in newer]
+            working = [
+                *newer,
+                *working,
+                *self._working(setups.stream_changes(engine, setup)),
+                *older,
+            ]
         if not working:
             working = self._working(setups.engine_changes(facts, self._others, setup))
         if not working:
@@ -136,29 +145,25 @@ class Trial:
                 f"{shown}, and no flag or stream setting of {listed(titles, 'or')} avoids it."
             )
             return Conclusion(evidence, "observed", *self._without_a_fix(engine, judged_remedy))
-        working.sort(key=lambda change: _BEST_FIRST.index(change.remedy))
-        labels = listed([change.label for change in working], "or")
-        evidence = f"{shown}; with {labels}, the same text is delivered intact."
+        labels = "; ".join(change.label for change in working)
+        evidence = f"{shown}. The same text arrives intact with each of: {labels}."
+        if len(working) == 1:
+            evidence = f"{shown}. The same text arrives intact with {labels}."
         return Conclusion(evidence, "reproduced", _fix(working), working[0].remedy)
 
     def _without_a_fix(
         self, engine: Engine, judged_remedy: str | None
     ) -> tuple[str | None, Remedy | None]:
         """Keep only advice that these runs did not put to the test."""
-        if judged_remedy == "upgrade" and not self._has_newer_than(engine):
+        if judged_remedy == "upgrade" and not any(
+            one.is_newer_than(engine) for one in self._others
+        ):
             return None, None
         fix = (
-            f"No setting or installed version fixes this. Report it to {engine.title}'s makers;"
+            "No setting or installed version fixes this. Report it to the engine's makers;"
             " `finding.reproduction()` writes the report."
         )
         return fix, "none_known"
-
-    def _has_newer_than(self, engine: Engine) -> bool:
-        return any(
-            other.name == engine.name
-            and version_numbers(other.version) > version_numbers(engine.version)
-            for other in self._others
-        )
 
     def _without_reproducing(self, judged_remedy: str | None) -> Conclusion | None:
         """Other versions can still show that they deliver the text. That proves less."""
@@ -182,13 +187,18 @@ class Trial:
         return Conclusion(evidence, None, working[0].fix, "upgrade")
 
 
+def _crashed(engine: Engine, served: Served) -> CouldNotReplay:
+    """An error that the log does not show may come from running without a model."""
+    return CouldNotReplay(f"{engine.title} answered with the error {quote(served.error, 120)}")
+
+
 def _fix(working: list[Change]) -> str:
     """The best change that worked, and the best one of another kind."""
     best = working[0]
     other = next((change for change in working if change.remedy != best.remedy), None)
     if other is None:
         return best.fix
-    return f"{best.fix} Or {other.fix[0].lower()}{other.fix[1:]}"
+    return f"{best.fix} Failing that, {other.fix[0].lower()}{other.fix[1:]}"
 
 
 def _why_no_engine(deployment: Deployment) -> str:

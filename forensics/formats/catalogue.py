@@ -236,7 +236,15 @@ FORMATS = (
             opening="<|action_start|><|plugin|>\n", other_openings=("<|action_start|> <|plugin|>",),
             closing="<|action_end|>", argument_keys=("parameters", "arguments"),
         ),
-        models="internlm|intern-?s1", vllm="internlm", sglang="interns1",
+        models="internlm", vllm="internlm",
+    ),
+    Format(
+        "interns1", "Intern-S1",
+        JsonCalls(
+            opening="<|action_start|> <|plugin|>\n", other_openings=("<|action_start|><|plugin|>",),
+            closing="<|action_end|>", argument_keys=("parameters", "arguments"),
+        ),
+        models="intern-?s1", vllm="internlm", sglang="interns1",
     ),
     Format(
         "gigachat3", "GigaChat 3",

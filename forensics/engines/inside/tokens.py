@@ -30,6 +30,10 @@ _MARKERS = {
         " <｜tool▁call▁end｜> <｜tool▁sep｜>"
     ),
     r"llama[34](_json)?|pythonic": "<|python_tag|>",
+    r"hy_v3": (
+        f"{_THINK} <tool_calls> </tool_calls> <tool_call> </tool_call> <tool_sep> <arg_key>"
+        " </arg_key> <arg_value> </arg_value>"
+    ),
     r"gpt-oss": _HARMONY,
     r"mistral": "[TOOL_CALLS] [ARGS] [THINK] [/THINK]",
 }
@@ -103,18 +107,37 @@ class HarmonyTokenizer:
     def get_vocab(self) -> dict[str, int]:
         return self.vocab
 
-    get_added_vocab = get_vocab
+    def pieces(self, text: str) -> list[str]:
+        """One for each token, except that a character is never split."""
+        pieces, waiting = [], []
+        for token in self.encode(text):
+            waiting.append(token)
+            if not (piece := self.decode(waiting)).endswith("\ufffd"):
+                pieces.append(piece)
+                waiting = []
+        return [*pieces, self.decode(waiting)] if waiting else pieces
 
 
 harmony_tokenizer = cache(HarmonyTokenizer)
 
 
-def _pieces(text: str, markers: Iterable[str]) -> list[str]:
-    longest_first = sorted(markers, key=len, reverse=True)
+def _pieces(text: str, tokenizer: Any) -> list[str]:
+    if isinstance(tokenizer, HarmonyTokenizer):
+        return tokenizer.pieces(text)
+    longest_first = sorted(tokenizer.get_added_vocab(), key=len, reverse=True)
     pieces: list[str] = []
     for index, part in enumerate(re.split(f"({'|'.join(map(re.escape, longest_first))})", text)):
         pieces += [part] if index % 2 else re.findall(_WORD_PIECE, part, re.DOTALL)
     return pieces
+
+
+def _lacks_harmony_end(job: dict[str, Any]) -> bool:
+    """`<|call|>` ends the turn, so logs leave it out. The parsers do get it."""
+    last_message = job["text"].rpartition("<|start|>")[2]
+    is_open = " to=" in last_message.partition("<|message|>")[0] and "<|call|>" not in last_message
+    return (
+        job["tool_parser"] in ("openai", "gpt-oss") and job["finish_reason"] == "stop" and is_open
+    )
 
 
 def steps_of(job: dict[str, Any], tokenizer: Any) -> list[Step]:
@@ -124,8 +147,10 @@ def steps_of(job: dict[str, Any], tokenizer: Any) -> list[Step]:
     elif job["chunks"]:
         chunks = job["chunks"]
     else:
-        pieces, size = _pieces(job["text"], tokenizer.get_added_vocab()), job["tokens_per_chunk"]
+        pieces, size = _pieces(job["text"], tokenizer), job["tokens_per_chunk"]
         chunks = ["".join(pieces[at : at + size]) for at in range(0, len(pieces), size)]
+    if _lacks_harmony_end(job):
+        chunks = [*chunks, "<|call|>"] if job["stream"] else [chunks[0] + "<|call|>"]
     steps = [
         Step(chunk, tokenizer.encode(chunk, add_special_tokens=False)) for chunk in chunks or [""]
     ]

@@ -118,7 +118,9 @@ class VllmServer:
 
     def _server(self, job: Json, tokenizer: Any) -> Any:
         key = (job["tool_parser"], job["reasoning_parser"], job.get("tool_strict_level"), tokenizer)
+        # Some versions keep the chosen parsers in a shared class, so only the last server is sound.
         if key not in self._servers:
+            self._servers.clear()
             self._servers[key] = self._new_server(*key)
         return self._servers[key]
 
