@@ -1,1 +1,165 @@
-"""constraints and regenerate."""
+"""constraints, schemas and regenerate."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from forensics.cli.options import Db, Loading, Paths, Rows, RowsFormat, app, loads
+from forensics.domain.errors import BadArgument
+
+
+@app.command()
+@loads
+def constraints(
+    loading: Loading,
+    paths: Paths = None,
+    db: Db = None,
+    engine: Annotated[
+        str | None,
+        Option(metavar="SPEC", help="Use the grammars of this installed vLLM, as vllm==0.35.0."),
+    ] = None,
+    format: RowsFormat = Rows.table,
+) -> None:
+    """Print for each exchange the strict level whose grammar would have blocked its fault."""
+    from forensics.experiments.constraints import check_constraints
+    from forensics.views.decoding import what_if
+    from forensics.views.decoding_terminal import tell_what_if
+    from forensics.views.progress import progress_bar
+    from forensics.views.terminal import print_rows
+
+    database = loading.case(paths, db)._database
+    with progress_bar("Checking grammars") as progress:
+        checks = check_constraints(database, engine, progress)
+    shown = ("id", "deployment", "outcome", "cause", "blocked_at", "position", "healthy_refused")
+    print_rows(checks, format, shown)
+    tell_what_if(what_if(database, checks))
+
+
+@app.command()
+@loads
+def schemas(
+    loading: Loading, paths: Paths = None, db: Db = None, format: RowsFormat = Rows.table
+) -> None:
+    """Review the logged tools: validity, keywords under each grammar backend, drift and size."""
+    from forensics.views.decoding_terminal import print_review
+    from forensics.views.terminal import print_rows
+
+    # Here the tokenizer also times the masks, which a case file alone allows too.
+    case = (loading if paths else replace(loading, tokenizer=None)).case(paths, db)
+    review = case.schemas(tokenizer=loading.tokenizer)._review
+    if format == Rows.table:
+        print_review(review)
+    else:
+        print_rows(review.remarks, format, ())
+
+
+@app.command()
+@loads
+def regenerate(
+    loading: Loading,
+    base_url: Annotated[
+        str,
+        Option(
+            metavar="URL",
+            help="Your vLLM, SGLang or llama-server. A key is read from FORENSICS_API_KEY.",
+        ),
+    ],
+    paths: Paths = None,
+    db: Db = None,
+    ids: Annotated[
+        list[str] | None, Option("--id", metavar="ID", help="An exchange to send. May be repeated.")
+    ] = None,
+    finding: Annotated[
+        int | None, Option(metavar="RANK", help="Send failures of this finding.")
+    ] = None,
+    limit: Annotated[
+        int, Option(metavar="N", help="How many failures to choose, without --id.")
+    ] = 20,
+    arms: Annotated[
+        list[str] | None,
+        Option(
+            "--arm",
+            metavar="NAME",
+            help="Run only this arm beside the logged one. May be repeated.",
+        ),
+    ] = None,
+    seeds: Annotated[int, Option(metavar="N", help="Runs of each arm.")] = 5,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="The server's name for the logged model.")
+    ] = None,
+    template: Annotated[
+        str | None,
+        Option(metavar="SOURCE", help="Arm `template`. By default, the reference template."),
+    ] = None,
+    sampling: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=NUMBER", help="Arm `sampling`. By default, the maker's settings."),
+    ] = None,
+    max_tokens: Annotated[
+        int | None, Option(metavar="N", help="Arm `budget`. By default, 4 times a spent budget.")
+    ] = None,
+    tools: Annotated[
+        Path | None, Option(metavar="FILE", help="Arm `tools`: a JSON list of edited tools.")
+    ] = None,
+    system: Annotated[
+        str | None, Option(metavar="TEXT", help="Arm `system`: another system prompt.")
+    ] = None,
+    other_model: Annotated[
+        str | None, Option(metavar="NAME", help="Arm `other_model`: the model to compare with.")
+    ] = None,
+    other_url: Annotated[
+        str | None, Option(metavar="URL", help="Its server, if that is not --base-url.")
+    ] = None,
+    other_template: Annotated[
+        str | None, Option(metavar="SOURCE", help="Its template, if that is not the logged one.")
+    ] = None,
+    concurrency: Annotated[int, Option(metavar="N", help="Requests under way at once.")] = 2,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="For one try of a request.")] = 300,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Count the requests, and send none.")
+    ] = False,
+    format: RowsFormat = Rows.table,
+) -> None:
+    """Send exchanges to your server again, in arms that each change one thing."""
+    from forensics.views.decoding_terminal import print_experiment
+    from forensics.views.progress import tell
+    from forensics.views.terminal import print_rows
+
+    settings = dict(map(_setting, sampling or ()))
+    case = loading.case(paths, db)
+    if db is None and not dry_run:
+        tell("Without --db FILE the generations are not kept, and a broken run cannot go on.")
+    results = case.regenerate(
+        base_url,
+        ids or None,
+        finding=finding,
+        limit=limit,
+        arms=arms or None,
+        seeds=seeds,
+        model=model,
+        template=template,
+        sampling=settings,
+        max_tokens=max_tokens,
+        tools=tools,
+        system=system,
+        other_model=other_model,
+        other_url=other_url,
+        other_template=other_template,
+        concurrency=concurrency,
+        timeout=timeout,
+        dry_run=dry_run,
+    )._results
+    if format != Rows.table:
+        print_rows(results.rows, format, ())
+    elif not dry_run:
+        print_experiment(results)
+
+
+def _setting(text: str) -> tuple[str, float]:
+    name, _, number = text.partition("=")
+    try:
+        return name, int(number) if number.lstrip("-").isdecimal() else float(number)
+    except ValueError:
+        raise BadArgument(f"--sampling is {text!r}; write it as temperature=0.7.") from None

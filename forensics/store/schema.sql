@@ -161,8 +161,14 @@ CREATE TABLE matrix_renders (
 CREATE TABLE grammar_checks (
     exchange BIGINT,
     blocked_at VARCHAR,    -- function, parameter, never or no_grammar
-    position BIGINT,       -- the character of the raw output that was refused
-    backend VARCHAR
+    position BIGINT,       -- the character of the model's text that was refused
+    backend VARCHAR,
+    refused_at VARCHAR,    -- the lowest level that refuses the text, for its fault or for its spelling
+    healthy_refused BOOLEAN, -- the model's text was sound, and a grammar refuses it
+    under_constraint VARCHAR, -- what went wrong, if a constraint was on
+    format VARCHAR,
+    note VARCHAR,
+    fix VARCHAR
 );
 
 -- One row for each run of an exchange through an engine's own code.
@@ -178,13 +184,25 @@ CREATE TABLE replays (
 CREATE TABLE generations (
     exchange BIGINT,
     arm VARCHAR,
+    change VARCHAR,        -- the one thing that the arm changes
     seed INTEGER,
-    request_key BIGINT,    -- a digest of what was sent, by which a run resumes
+    request_key BIGINT,    -- a digest of what was sent and where, by which a run resumes
+    model VARCHAR,         -- as the server names it
     text VARCHAR,
     finish_reason VARCHAR,
     completion_tokens BIGINT,
     seconds DOUBLE,
-    outcome VARCHAR
+    outcome VARCHAR,       -- `unchecked` if the log cannot tell; NULL after an error
+    error VARCHAR,         -- why there is no text; the next run asks again
+    generated_at TIMESTAMP
+);
+
+-- What the last regeneration of an exchange showed, at most one row for each.
+CREATE TABLE regenerations (
+    exchange BIGINT,
+    result VARCHAR,        -- reproduced, survives, did_not_recur, inconclusive, healthy or skipped
+    arm VARCHAR,           -- the one that removed the failure
+    reason VARCHAR
 );
 
 -- The verdict that stands for each exchange: the analyst's, else an experiment's, else the judge's.
@@ -205,7 +223,7 @@ SELECT
         ELSE list_append(j.evidence, {'text': x.evidence, 'field': NULL, 'start': NULL, 'end': NULL}) END AS evidence,
     CASE WHEN a.exchange IS NULL THEN coalesce(x.fix, j.fix) END AS fix,
     CASE WHEN a.exchange IS NULL THEN coalesce(x.remedy, j.remedy) WHEN a.cause <> 'none' THEN 'none_known' END AS remedy,
-    CASE WHEN a.exchange IS NULL THEN j.also ELSE [] END AS also,
+    CASE WHEN a.exchange IS NULL THEN list_filter(j.also, lambda other: other IS DISTINCT FROM x.cause) ELSE [] END AS also,
     j.unchecked, j.suspects, j.warnings, j.format, j.tool, j.attempted_calls, j.delivered_calls, j.looked_fine,
     CASE WHEN a.exchange IS NOT NULL THEN 'analyst' ELSE coalesce(x.experiment, 'judge') END AS decided_by,
     a.note, j.version
@@ -234,3 +252,11 @@ GROUP BY ALL;
 CREATE VIEW matrix_cells AS
 SELECT exchange, id, deployment, parser, reasoning, template, was_valid, valid, fault_removed
 FROM matrix_parses JOIN matrix_renders USING (exchange) JOIN verdicts USING (exchange);
+
+-- One row for each failure that a grammar would have blocked, while what the model writes under it is not known.
+CREATE VIEW blocked_unknown AS
+SELECT exchange FROM grammar_checks
+WHERE blocked_at IN ('function', 'parameter') AND exchange NOT IN (
+    SELECT exchange FROM generations WHERE arm = 'constrained' GROUP BY ALL
+    HAVING count(*) FILTER (outcome <> 'unchecked') * 2 > count(*)
+);

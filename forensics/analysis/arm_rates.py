@@ -1,0 +1,74 @@
+"""An experiment's generations, summed up for each exchange and arm."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import fmean, median
+
+from forensics.domain.exchange import Json
+from forensics.domain.finding import Rate
+from forensics.experiments.regeneration.changes import KINDS, LOGGED
+from forensics.experiments.regeneration.scoring import UNCHECKED
+
+ARM_COLUMNS = (
+    "exchange",
+    "id",
+    "arm",
+    "change",
+    "failures",
+    "unchecked",
+    "runs",
+    "rate",
+    "low",
+    "high",
+    "tokens",
+    "seconds",
+    "errors",
+)
+_CONCLUDED = ("exchange", "id", "result", "cause", "confidence", "reason", "fix")
+_ORDER = (LOGGED, *KINDS)
+
+
+@dataclass(frozen=True)
+class Results:
+    """`recorded` says where it was made, if it comes from a file and not from the case."""
+
+    conclusions: list[Json]
+    generations: list[Json]
+    note: str = ""
+    recorded: str | None = None
+
+    @property
+    def arms(self) -> list[Json]:
+        groups: dict[tuple[int, int, str], list[Json]] = {}
+        for row in self.generations:
+            key = (row["exchange"], _ORDER.index(row["arm"]), row["change"])
+            groups.setdefault(key, []).append(row)
+        return [_summed(groups[key]) for key in sorted(groups)]
+
+    @property
+    def rows(self) -> Iterator[Json]:
+        """Each arm beside its exchange's conclusion. A skipped exchange has one row, with no arm."""
+        arms = self.arms
+        for one in self.conclusions:
+            own = [arm for arm in arms if arm["exchange"] == one["exchange"]]
+            for arm in own or [dict.fromkeys(ARM_COLUMNS)]:
+                yield arm | {key: one[key] for key in _CONCLUDED}
+
+
+def _summed(runs: list[Json]) -> Json:
+    """`tokens` is the mean, and `seconds` the median: a cold prompt cache makes outliers."""
+    answered = [run for run in runs if run["outcome"]]
+    rate = Rate(sum(run["outcome"] not in ("ok", UNCHECKED) for run in answered), len(answered))
+    tokens = [run["completion_tokens"] for run in answered if run["completion_tokens"] is not None]
+    return {
+        **{key: runs[0][key] for key in ("exchange", "id", "arm", "change")},
+        "failures": rate.count,
+        "unchecked": sum(run["outcome"] == UNCHECKED for run in answered),
+        "runs": rate.total,
+        "rate": rate.share if answered else None,
+        "low": rate.interval[0],
+        "high": rate.interval[1],
+        "tokens": fmean(tokens) if tokens else None,
+        "seconds": median(run["seconds"] for run in answered) if answered else None,
+        "errors": len(runs) - len(answered),
+    }

@@ -1,0 +1,161 @@
+"""Generating from a prompt of ours at a server's completions endpoint, in that server's dialect."""
+
+import hashlib
+import re
+import threading
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+from forensics.domain.errors import BadArgument, Unreachable
+from forensics.domain.exchange import Json
+from forensics.domain.quoting import as_json, listed
+from forensics.domain.secrets import mask
+from forensics.domain.values import storable, value_at
+from forensics.engines.client import NoAnswer, Reply, Server
+from forensics.engines.grammars.layouts import LAYOUTS, Constraint, NoGrammar
+from forensics.engines.grammars.served import gbnf, structural_tag
+from forensics.readers.entry import as_object, objects
+from forensics.readers.record import whole_number
+
+
+@dataclass(frozen=True)
+class Order:
+    """What to generate. `settings` has fields of a request, by vLLM's names."""
+
+    prompt: str
+    settings: Json
+    constraint: Constraint | None = None
+    markers: tuple[str, ...] = ()  # special tokens that must stay in the text
+
+
+@dataclass(frozen=True, slots=True)
+class Generated:
+    """A text, or the `error` that came in its place. `is_passing`: the server may recover."""
+
+    text: str | None = None
+    finish_reason: str | None = None
+    completion_tokens: int | None = None
+    seconds: float | None = None
+    error: str | None = None
+    is_passing: bool = False
+
+
+class Completions:
+    """Threads may share one. `engine` is what the server calls itself in its list of models."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        listing = objects(server.send("/v1/models").body.get("data"))
+        self.models = [str(model.get("id")) for model in listing]
+        owner = str(listing[0].get("owned_by")) if listing else ""
+        self.engine = re.sub("[^a-z]", "", owner.lower())
+        self._grammars: dict[str, str] = {}
+        self._converting = threading.Lock()
+
+    def served_name(self, model: str | None) -> str:
+        """A server with one model may know it by any name."""
+        same = [name for name in self.models if name.lower() == (model or "").lower()]
+        if same or len(self.models) == 1:
+            return (same or self.models)[0]
+        if not self.models:
+            return model or "default"
+        raise BadArgument(
+            f"{mask(self._server.root)} serves {listed(self.models[:10])}, and not {model!r}. Say"
+            " which of them is the logged model with `model=` (--model)."
+        )
+
+    def takes(self, constraint: Constraint) -> bool:
+        layout = LAYOUTS.get(constraint.format)
+        if layout is None:
+            return False
+        return self.engine in ("vllm", "sglang") or (self.engine == "llamacpp" and not layout.tags)
+
+    def key(self, order: Order, model: str, seed: int) -> int:
+        """Equal for the same request to the same address."""
+        grammar = order.constraint and structural_tag(order.constraint)
+        sent = as_json([self._server.root, model, seed, order.prompt, order.settings, grammar])
+        digest = hashlib.sha256(sent.encode(errors="replace")).digest()
+        return int.from_bytes(digest[:8], signed=True)
+
+    def generate(self, order: Order, model: str, seed: int) -> Generated:
+        try:
+            body = {"model": model, "seed": seed, **self._body(order)}
+            reply = self._server.send("/v1/completions", storable(body))
+        except NoAnswer as error:
+            return Generated(error=str(error), is_passing=True)
+        except NoGrammar as error:
+            return Generated(error=str(error))
+        if reply.status_code in (404, 405) or 300 <= reply.status_code < 400:
+            raise Unreachable(
+                f"{mask(self._server.root)}/v1/completions answered {reply.status_code} for the"
+                f" model {model!r}. Give the address of vLLM, SGLang or llama-server itself."
+            )
+        return _generated(reply)
+
+    def _body(self, order: Order) -> Json:
+        # Streamed, because proxies drop a connection that stays silent for long.
+        body = {"prompt": order.prompt, "stream": True, "stream_options": {"include_usage": True}}
+        if self.engine == "llamacpp":
+            return body | self._for_llama_cpp(order)
+        if self.engine in ("vllm", "sglang"):
+            body["skip_special_tokens"] = False
+        if self.engine == "vllm":
+            body |= {"add_special_tokens": False, "spaces_between_special_tokens": False}
+        grammar = {"response_format": structural_tag(order.constraint)} if order.constraint else {}
+        return body | order.settings | grammar
+
+    def _for_llama_cpp(self, order: Order) -> Json:
+        body = {
+            "repeat_penalty" if name == "repetition_penalty" else name: value
+            for name, value in order.settings.items()
+        }
+        if schema := value_at(body.pop("response_format", None), ("json_schema", "schema")):
+            body["json_schema"] = schema
+        body["prompt"] = order.prompt.removeprefix(self._added_by_llama_cpp)
+        body["preserved_tokens"] = list(order.markers)
+        if constraint := order.constraint:
+            body.pop("json_schema", None)
+            body["grammar"] = gbnf(constraint, partial(self._converted, body["prompt"]))
+            if not constraint.must_call:
+                trigger = constraint.layout.trigger
+                body["preserved_tokens"].append(trigger)
+                body |= {"grammar_lazy": True, "grammar_triggers": [{"type": 1, "value": trigger}]}
+        return body
+
+    @cached_property
+    def _added_by_llama_cpp(self) -> str:
+        """The first token that it puts before every prompt, which must not stand there twice."""
+        asked = {"content": "", "add_special": True, "with_pieces": True}
+        piece = value_at(self._server.send("/tokenize", asked).body, ("tokens", 0, "piece"))
+        return piece if isinstance(piece, str) else ""
+
+    def _converted(self, prompt: str, schema: Any) -> str:
+        """The server's own grammar for a schema. The prompt is the next one, so its cache stays."""
+        key = as_json(schema)
+        with self._converting:
+            if key not in self._grammars:
+                asked = {"prompt": prompt, "n_predict": 0, "json_schema": schema}
+                reply = self._server.send("/completion", storable(asked))
+                grammar = value_at(reply.body, ("generation_settings", "grammar"))
+                if not grammar or not isinstance(grammar, str):
+                    raise NoGrammar(f"The server made no grammar of a schema: {reply.error}")
+                self._grammars[key] = grammar
+            return self._grammars[key]
+
+
+def _generated(reply: Reply) -> Generated:
+    if error := reply.error:
+        passing = reply.status_code in (200, 429) or reply.status_code >= 500
+        return Generated(error=f"{reply.status_code}: {mask(error)[:300]}", is_passing=passing)
+    body = reply.body
+    choices = objects(body.get("choices"))
+    if not choices:
+        return Generated(error="The answer is no completion.", is_passing=True)
+    text = choices[0].get("text") or as_object(choices[0].get("message")).get("content") or ""
+    return Generated(
+        storable(str(text)),
+        str(choices[0].get("finish_reason") or "") or None,
+        whole_number(as_object(body.get("usage")).get("completion_tokens")),
+        reply.seconds,
+    )

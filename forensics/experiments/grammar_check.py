@@ -1,0 +1,272 @@
+"""One exchange against the grammars of the two strict levels.
+
+A grammar refuses two kinds of text: what is wrong, and what is only spelled in another way than
+its own, such as keys in another order. Only the first is a blocked fault. To tell them apart, the
+calls are written again in the grammar's own spelling and checked once more.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from forensics.attribution.constraint import Level, level_in_force
+from forensics.attribution.facts import Facts
+from forensics.attribution.flags import constrain
+from forensics.domain.exchange import NO_PARSER, Call, Json
+from forensics.domain.quoting import code, quote
+from forensics.domain.values import Path
+from forensics.engines.grammars.backend import Backend
+from forensics.engines.grammars.layouts import LEVELS, TAGGED_PARSERS, Constraint, NoGrammar
+from forensics.formats.attempt import Attempt
+from forensics.formats.catalogue import BY_NAME, Format
+from forensics.formats.declared import branches, schema_at
+from forensics.formats.reading import END_OF_TURN
+
+_END_TOKENS = re.compile("|".join(map(re.escape, (*END_OF_TURN, "<|call|>"))))
+_UNDER_CONSTRAINT = {
+    "endless_whitespace": "fights_format",
+    "forced_call": "fights_format",
+    "grammar_refuses_schema": "converted_wrongly",
+    "grammar_distorts_value": "converted_wrongly",
+    "speculation_with_grammar": "interaction",
+    "response_format_blocks_calls": "interaction",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """A row of the table `grammar_checks`."""
+
+    blocked_at: str = "never"
+    position: int | None = None
+    backend: str | None = None
+    refused_at: str = "never"
+    healthy_refused: bool = False
+    under_constraint: str | None = None
+    format: str | None = None
+    note: str | None = None
+    fix: str | None = None
+
+
+def check_exchange(facts: Facts, verdict: Json, backends: Sequence[Backend]) -> Check:
+    """The first of `backends` that has a grammar for the exchange decides."""
+    check = _check(facts, verdict, backends)
+    return replace(check, under_constraint=_under_constraint(facts, verdict, check))
+
+
+def constraint_of(facts: Facts, format: Format, level: Level) -> Constraint:
+    """The grammar that this request would get."""
+    request, schemas = facts.request, dict(facts.schemas or {})
+    if request.named_tool in schemas:
+        schemas = {request.named_tool: schemas[request.named_tool]}
+    single = request.body.get("parallel_tool_calls") is False or request.tool_choice == "named"
+    return Constraint(format.name, schemas, level, request.forced, single, _parser(facts, format))
+
+
+def _parser(facts: Facts, format: Format) -> str | None:
+    """The deployment's own if it has a grammar for this format, or else the first that has."""
+    tagged = [flag for flag in format.parsers("vllm") if flag in TAGGED_PARSERS]
+    own = facts.deployment.tool_parser
+    return own if own in tagged else next(iter(tagged), None)
+
+
+def proper_format(facts: Facts) -> Format | None:
+    """The one that a grammar would be built for. A model may stray into another."""
+    own, parsed = facts.own_formats, facts.parser_formats
+    if facts.attempts and facts.format in (*own, *parsed):
+        return facts.format
+    both = [format for format in own if format in parsed]
+    return next(iter((*both, *own, *parsed)), facts.format)
+
+
+def _check(facts: Facts, verdict: Json, backends: Sequence[Backend]) -> Check:
+    if facts.tools is None:
+        return Check("no_grammar", note="The log lacks the tools, so no grammar can be built.")
+    if not facts.tools.tools or facts.request.tool_choice == "none":
+        return Check(note="No grammar applies to a request that allows no call.")
+    known = facts.format if verdict["cause"] == "parser" else proper_format(facts)
+    format = known or BY_NAME["hermes"]
+    trial = _Trial(facts, verdict, format)
+    reason = ""
+    for backend in backends:
+        try:
+            check = trial.run(backend)
+        except NoGrammar as error:
+            reason = str(error)
+            continue
+        if known is None:
+            assumed = "The format is unknown; this holds if it is one that has a grammar."
+            return replace(check, note=f"{assumed} {check.note or ''}".strip())
+        return replace(check, format=format.name)
+    if _parser(facts, format) is None:
+        note = f"vLLM's strict levels have no grammar for {format.title}."
+    else:
+        note = f"No grammar could be built for {format.title} here: {reason}."
+    return Check("no_grammar", format=format.name, note=note)
+
+
+class _Trial:
+    def __init__(self, facts: Facts, verdict: Json, format: Format) -> None:
+        self.facts, self.verdict, self.format = facts, verdict, format
+        causes = {verdict["cause"], *verdict["also"]}
+        self.is_sound = causes <= {"none", "parser", "tool"}
+        self.is_rebuilt = not facts.has_raw and bool(facts.delivered)
+        # Where a limit or a stop string may have ended the text, its end is no fault of the text.
+        by_itself = facts.stopped_by_itself and not facts.request.stop
+        self.was_cut = facts.hit_limit or verdict["mechanism"] == "cut_by_stop_string"
+        self.ended = not self.was_cut and (by_itself or verdict["cause"] == "model")
+        constraint = constraint_of(facts, format, "parameter")
+        # Older engines answer a forced call in a shape of their own, so only its absence counts.
+        has_calls = bool(facts.attempts or facts.delivered)
+        self.constraint = replace(constraint, must_call=constraint.must_call and not has_calls)
+
+    def run(self, backend: Backend) -> Check:
+        start, text = self._rebuilt() if self.is_rebuilt else self._after_thinking()
+        refusals = {}
+        for level in LEVELS:
+            # Asked even without a text, to learn whether there is a grammar at all.
+            position = backend.refusal(self.constraint.at(level), text or "", ended=self.ended)
+            if position is not None and text is not None:
+                refusals[level] = position
+        if not refusals:
+            return Check(backend=backend.name, note=self._why_not(text))
+        lowest = next(iter(refusals))
+        blocked = next((level for level in refusals if self._is_fault(backend, level)), None)
+        position = refusals[blocked or lowest]
+        note = _refused_words(text or "", position)
+        found = Check("never", start + position, backend.name, lowest)
+        if self.is_rebuilt:
+            found = replace(found, position=None)
+            note += " The log has no raw text, so the delivered calls stood in for it."
+        if blocked:
+            return replace(found, blocked_at=blocked, note=note, fix=self._fix(blocked))
+        why = "The model's text is sound." if self.is_sound else "That is not what failed."
+        return replace(found, healthy_refused=self.is_sound, note=f"{note} {why}")
+
+    def _after_thinking(self) -> tuple[int, str | None]:
+        """A server holds its grammar back until thinking ends, and never sees the end token."""
+        output = self.facts.output
+        if output is None or output.field == "error":
+            return 0, None
+        reading, start = output.reading, 0
+        if reading.calls_in_thinking or reading.thinking_open:
+            parses_reasoning = self.facts.deployment.reasoning_parser not in (None, NO_PARSER)
+            if parses_reasoning or not reading.calls:
+                return 0, None
+            start = reading.calls[0].start
+        elif reading.thinking and self.format.name != "harmony":
+            start = reading.thinking[-1][1] + len(reading.format.thinking[1])
+        last_call = reading.calls[-1].end - len("<|call|>") if reading.calls else 0
+        end = _END_TOKENS.search(reading.text, max(start, last_call))
+        has_more = self.format.name == "harmony" and not reading.calls
+        return start, reading.text[start : end.start() if end and not has_more else None]
+
+    def _rebuilt(self) -> tuple[int, str | None]:
+        """Delivered calls stand for the text, unless the parser may have changed them."""
+        calls = self.facts.calls
+        doubted = self.verdict["cause"] in ("parser", "undetermined")
+        if doubted or self.was_cut or not all(isinstance(call.arguments, dict) for call in calls):
+            return 0, None
+        return 0, self._written(calls)
+
+    def _written(self, calls: Sequence[Call]) -> str:
+        return self.format.syntax.write(calls).removesuffix("<|call|>")
+
+    def _is_fault(self, backend: Backend, level: Level) -> bool:
+        """Whether the grammar would refuse these calls however they were spelled."""
+        if self.is_sound:
+            return False
+        attempts = () if self.is_rebuilt else self.facts.attempts
+        calls = self.facts.calls if self.is_rebuilt else [attempt.call for attempt in attempts]
+        constraint = self.constraint.at(level)
+        if (
+            any(map(self._is_malformed, attempts))
+            or any(call.name and call.name not in constraint.schemas for call in calls)
+            or (constraint.must_call and not calls)
+            or (constraint.single_call and len(calls) > 1)
+        ):
+            return True
+        return level == "parameter" and any(self._breaks_schema(backend, call) for call in calls)
+
+    def _breaks_schema(self, backend: Backend, call: Call) -> bool:
+        if not call.name or not isinstance(call.arguments, dict):
+            return False
+        schema = self.constraint.schemas[call.name]
+        if not call.arguments:  # some tags take no call without arguments as models write it
+            return any(branch.get("required") for branch in branches(schema, schema))
+        text = self._written([replace(call, arguments=_respelled(call.arguments, schema))])
+        return backend.refusal(self.constraint, text, ended=True) is not None
+
+    def _is_malformed(self, attempt: Attempt) -> bool:
+        """A flaw that the parser forgave is not what failed, and a cut is not the text's."""
+        mattered = self.verdict["outcome"] == "parse_failure" or not isinstance(
+            attempt.arguments, dict
+        )
+        flaws = [d for d in attempt.defects if self.ended or d.kind not in ("cut", "unclosed")]
+        return mattered and bool(flaws)
+
+    def _why_not(self, text: str | None) -> str | None:
+        if self.verdict["outcome"] == "ok":
+            return None
+        if self.is_sound:
+            return f"The model's text is sound; the fault is the {self.verdict['cause']}'s."
+        if text is None:
+            return "The log holds no text that a grammar would have been applied to."
+        if self.was_cut:
+            return "The text fits the grammar as far as it goes, and no grammar prevents a cut."
+        if any(one.defects for one in self.facts.attempts):
+            return "The text lacks the marker that starts the grammar, so it passes as prose."
+        if self.verdict["outcome"] == "schema_mismatch":
+            return "The grammar does not enforce the rule that the call breaks."
+        return "The text fits the grammar, which knows no right value, tool or moment."
+
+    def _fix(self, level: Level) -> str:
+        deployment, parser = self.facts.deployment, self.constraint.parser
+        fix = f"To block it, {constrain(deployment, level)}."
+        if deployment.server == "vllm" and deployment.tool_parser not in (None, parser) and parser:
+            fix += f" The grammar comes with {code(f'--tool-call-parser {parser}')}."
+        return f"{fix} What the model then writes is still to be measured."
+
+
+def _refused_words(text: str, position: int) -> str:
+    refused = quote(text[position : position + 12]) if position < len(text) else "to end"
+    place = f"after {quote(text[max(0, position - 30) : position])}" if position else "at the start"
+    return f"The grammar refuses {refused} {place}."
+
+
+def _respelled(value: Any, root: Any, path: Path = ()) -> Any:
+    """The same value, with keys in declared order and whole numbers without a point."""
+    if isinstance(value, list):
+        return [_respelled(item, root, (*path, 0)) for item in value]
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if not isinstance(value, dict):
+        return value
+    declared = [
+        key
+        for branch in branches(schema_at(root, path), root)
+        if isinstance(branch.get("properties"), dict)
+        for key in branch["properties"]
+        if key in value
+    ]
+    keys = dict.fromkeys([*declared, *value])
+    return {key: _respelled(value[key], root, (*path, key)) for key in keys}
+
+
+def _under_constraint(facts: Facts, verdict: Json, check: Check) -> str | None:
+    """For a failure while a constraint was on: how the two are related."""
+    if verdict["outcome"] == "ok":
+        return None
+    if verdict["mechanism"] in _UNDER_CONSTRAINT:
+        return _UNDER_CONSTRAINT[verdict["mechanism"]]
+    level = level_in_force(facts, verdict["tool"])
+    if level is None:
+        return None
+    if verdict["cause"] in ("parser", "tool", "application", "undetermined"):
+        return "unrelated"
+    if check.blocked_at in ("function", level):
+        return "interaction" if facts.deployment.speculative else "not_enforced"
+    if verdict["outcome"] == "schema_mismatch" and level == "parameter":
+        return "not_enforced"
+    return "fights_format" if verdict["cause"] == "model" and facts.hit_limit else "unrelated"

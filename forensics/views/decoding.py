@@ -1,0 +1,153 @@
+"""What the grammar checks and an experiment say, for the terminal and the notebook alike."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from forensics.analysis.arm_rates import Results
+from forensics.attribution.facts import Facts
+from forensics.domain.exchange import Json
+from forensics.domain.finding import Rate
+from forensics.domain.quoting import count, listed
+from forensics.domain.secrets import mask_in_place
+from forensics.readers.record import to_exchange
+from forensics.store.database import Database
+from forensics.store.records import each_record
+
+MOST_EXAMPLES = 6
+AROUND = 240
+
+Pieces = list[tuple[str, str]]
+
+_UNDER_CONSTRAINT = {
+    "fights_format": "the model fought the format",
+    "converted_wrongly": "the schema was converted wrongly",
+    "not_enforced": "the grammar was not enforced",
+    "interaction": "another feature interfered",
+    "unrelated": "the constraint played no part",
+}
+RESULTS = {
+    "reproduced": "removed by one change",
+    "survives": "left with the model",
+    "did_not_recur": "did not recur",
+    "inconclusive": "inconclusive",
+    "healthy": "healthy",
+    "skipped": "skipped",
+}
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    answer: str
+    remarks: list[str]
+    deployments: list[Json]
+    examples: list[tuple[Json, Pieces]]
+
+
+def what_if(database: Database, checks: list[Json]) -> WhatIf:
+    failures = [row for row in checks if row["outcome"] != "ok"]
+    blocked = Counter(row["blocked_at"] for row in failures)
+    answer = (
+        f"A grammar would have stepped in on {blocked['function'] + blocked['parameter']:,} of"
+        f" {count(len(failures), 'failure')}: {blocked['function']:,} at level `function`, and"
+        f" {blocked['parameter']:,} more at `parameter`."
+    )
+    sound = [
+        row
+        for row in checks
+        if row["backend"]
+        and (row["outcome"] == "ok" or row["healthy_refused"] or row["cause"] in ("parser", "tool"))
+    ]
+    refused = Rate(sum(row["healthy_refused"] for row in sound), len(sound))
+    remarks = [
+        (
+            "That is not a fix yet: a refused text may become a valid and wrong call. Regeneration"
+            " measures it."
+        ),
+        f"The risk: of the sound outputs it would have refused {refused}." if sound else "",
+    ]
+    if without := sum(row["blocked_at"] == "no_grammar" for row in checks):
+        remarks.append(f"There is no grammar for {count(without, 'exchange')}.")
+    if kinds := Counter(row["under_constraint"] for row in failures if row["under_constraint"]):
+        told = listed([f"in {n:,} {_UNDER_CONSTRAINT[kind]}" for kind, n in kinds.most_common()])
+        remarks.append(f"A constraint was on in {count(kinds.total(), 'failure')}: {told}.")
+    return WhatIf(
+        answer, list(filter(None, remarks)), _deployments(checks), _examples(database, checks)
+    )
+
+
+def _deployments(checks: list[Json]) -> list[Json]:
+    groups: dict[str, list[Json]] = {}
+    for row in checks:
+        groups.setdefault(row["deployment"], []).append(row)
+    return [_deployment(label, groups[label]) for label in sorted(groups)]
+
+
+def _deployment(label: str, checks: list[Json]) -> Json:
+    blocked = Counter(row["blocked_at"] for row in checks)
+    fixes = {row["blocked_at"]: row["fix"] for row in checks}
+    return {
+        "deployment": label,
+        "failures": sum(row["outcome"] != "ok" for row in checks),
+        "function": blocked["function"],
+        "parameter": blocked["parameter"],
+        "healthy_refused": sum(row["healthy_refused"] for row in checks),
+        "backend": ", ".join(sorted({row["backend"] for row in checks if row["backend"]})),
+        "fix": fixes.get("parameter") or fixes.get("function"),
+    }
+
+
+def _examples(database: Database, checks: list[Json]) -> list[tuple[Json, Pieces]]:
+    """The first of each kind of refusal, with those of sound texts among them."""
+    kinds: dict[tuple[object, ...], Json] = {}
+    for row in checks:
+        if row["position"] is not None and (row["healthy_refused"] or row["blocked_at"] != "never"):
+            kind = (row["healthy_refused"], row["refused_at"], row["outcome"], row["format"])
+            kinds.setdefault(kind, row)
+    risks = [row for row in kinds.values() if row["healthy_refused"]][: MOST_EXAMPLES // 3]
+    faults = [row for row in kinds.values() if not row["healthy_refused"]]
+    chosen = {row["exchange"]: row for row in faults[: MOST_EXAMPLES - len(risks)] + risks}
+    return [
+        (chosen[key], _marked(Facts(to_exchange(record)).text, chosen[key]["position"]))
+        for key, record in each_record(database, chosen)
+    ]
+
+
+def _marked(text: str, position: int) -> Pieces:
+    text = mask_in_place(text)
+    start, end = max(0, position - AROUND), position + 1 + AROUND
+    pieces = [
+        ("gap", "…" if start else ""),
+        ("plain", text[start:position]),
+        ("defect", text[position : position + 1] or "(end of text)"),
+        ("plain", text[position + 1 : end]),
+        ("gap", "…" if end < len(text) else ""),
+    ]
+    return [(kind, piece) for kind, piece in pieces if piece]
+
+
+def experiment_answer(results: Results) -> str:
+    if not results.conclusions:
+        return results.note or "This case holds no experiment. Run one with `case.regenerate(URL)`."
+    seen = Counter(row["result"] for row in results.conclusions)
+    told = listed(
+        [f"{seen[result]:,} {words}" for result, words in RESULTS.items() if seen[result]]
+    )
+    generations = count(len(results.generations), "generation")
+    return f"{count(len(results.conclusions), 'exchange')} in {generations}: {told}."
+
+
+def exchanges_of(results: Results) -> list[Json]:
+    """Each conclusion with its `arms`, and each arm with a typical `text` or `error`."""
+    runs: dict[tuple[int, str, str], list[Json]] = {}
+    for run in results.generations:
+        runs.setdefault((run["exchange"], run["arm"], run["change"]), []).append(run)
+    arms: dict[int, list[Json]] = {}
+    for arm in results.arms:
+        own = runs[arm["exchange"], arm["arm"], arm["change"]]
+        ((text, _),) = Counter(run["text"] or "" for run in own).most_common(1)
+        error = next((run["error"] for run in own if run["error"]), None)
+        rate = Rate(arm["failures"], arm["runs"])
+        arms.setdefault(arm["exchange"], []).append(
+            arm | {"failed": rate, "text": mask_in_place(text)[:600], "error": error}
+        )
+    return [row | {"arms": arms.get(row["exchange"], [])} for row in results.conclusions]
