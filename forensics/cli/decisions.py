@@ -1,1 +1,265 @@
 """compare, suite build and suite run."""
+
+import json
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from forensics.cli.options import Db, Loading, Paths, Target, Whole, WholeFormat, app, loads, share
+from forensics.domain.errors import BadArgument, NothingToRead
+from forensics.domain.exchange import Json
+
+if TYPE_CHECKING:
+    from forensics.analysis.comparison import Compared
+
+suite = typer.Typer(help="Build a regression suite from your logs, and run it on a server.")
+app.add_typer(suite, name="suite", no_args_is_help=True)
+
+_SIDE = "A log, folder or case file; with --db, a deployment of that case."
+Tools = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Today's tool definitions, as JSON. They replace the logged ones."),
+]
+
+
+@app.command()
+@loads
+def compare(
+    loading: Loading,
+    baseline: Annotated[str, Argument(metavar="BASELINE", help=_SIDE)],
+    candidate: Annotated[str, Argument(metavar="CANDIDATE", help="The same, after the change.")],
+    db: Annotated[
+        Path | None, Option(metavar="FILE", help="Compare two deployments of this case.")
+    ] = None,
+    format: WholeFormat = Whole.table,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a self-contained report.")
+    ] = None,
+    redact: Annotated[
+        bool, Option("--redact", help="Leave all logged conversation text out.")
+    ] = False,
+    max_regressions: Annotated[
+        int | None, Option(metavar="N", min=0, help="Exit 1 if more exchanges regress.")
+    ] = None,
+    min_schema_accuracy: Annotated[
+        str | None, Option(metavar="X", help="Exit 1 if the candidate's is lower: 0.95 or 95%.")
+    ] = None,
+    junit: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write JUnit XML, for a CI system.")
+    ] = None,
+    target: Target = "1%",
+) -> None:
+    """Compare two logs or two deployments, and gate a change on the result."""
+    from forensics.analysis.gate import gate
+    from forensics.views.comparison_terminal import print_comparison, print_json
+    from forensics.views.junit import write_junit
+    from forensics.views.progress import tell
+
+    least = _accuracy(min_schema_accuracy)
+    for output in filter(None, (html, junit)):
+        _prepare(output, [baseline, candidate, db])
+    compared = _compared(loading, baseline, candidate, db, target)
+    checks = gate(compared, max_regressions, least)
+    if junit:
+        write_junit(compared, checks, junit, redact)
+    if html:
+        from forensics.views.comparison_page import comparison_page
+
+        html.write_text(comparison_page(compared, checks, redact), "utf-8")
+    if format == Whole.json:
+        print_json(compared, checks, redact)
+    else:
+        print_comparison(compared, checks, redact)
+    if failed := [check for check in checks if not check.passed]:
+        tell(f"The gate failed. {' '.join(check.message for check in failed)}")
+        raise typer.Exit(1)
+
+
+def _accuracy(given: str | None) -> float | None:
+    least = None if given is None else share(given, "--min-schema-accuracy")
+    if least is not None and not 0 <= least <= 1:
+        raise BadArgument(f"--min-schema-accuracy is {given}; write it as 0.95 or 95%.")
+    return least
+
+
+def _prepare(output: Path, inputs: Iterable[str | Path | None]) -> None:
+    if any(output.resolve() == Path(one).expanduser().resolve() for one in inputs if one):
+        raise BadArgument(f"{output} is one of the inputs. Give the output another name.")
+    output.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _compared(
+    loading: Loading, baseline: str, candidate: str, db: Path | None, target: str
+) -> "Compared":
+    from forensics.analysis.comparison import Compared
+    from forensics.analysis.sides import read_side
+    from forensics.comparison import is_case_file
+
+    if baseline == candidate == "-":
+        raise BadArgument("Only one side can come from standard input. Give the other as a file.")
+    sides = []
+    for given in (baseline, candidate):
+        if db:
+            case = loading.case(None, db, target)
+        elif is_case_file(given):
+            case = loading.case(None, Path(given), target)
+        else:
+            case = loading.case([given], None, target)
+        sides.append(read_side(case._database, given, given if db else None))
+    return Compared(sides[0], sides[1], case._target)
+
+
+@suite.command()
+@loads
+def build(
+    loading: Loading,
+    paths: Paths = None,
+    db: Db = None,
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "--out",
+            "-o",
+            metavar="FILE",
+            help="The suite. If it exists, it is added to. By default, standard output.",
+        ),
+    ] = None,
+    size: Annotated[
+        int, Option(metavar="N", min=0, help="How many healthy exchanges to take.")
+    ] = 20,
+    risky: Annotated[
+        list[str] | None, Option(metavar="TOOL", help="A tool that changes state. Repeatable.")
+    ] = None,
+    tools: Tools = None,
+) -> None:
+    """Build a suite from your traffic, and show what it still lacks."""
+    from forensics.experiments.suite import is_suite, read_suite, read_tools, with_tools
+    from forensics.experiments.suite_building import Built, build_suite
+    from forensics.views.progress import tell
+    from forensics.views.suite_text import about_build, about_coverage, about_stale
+
+    current = read_tools(tools) if tools else None
+    suites = [Path(path) for path in paths or () if is_suite(Path(path))]
+    logs = [path for path in paths or () if Path(path) not in suites]
+    written = _existing_suite(output, [*logs, db, tools])
+    given = (record for path in suites for record in read_suite(path))
+    taken = {record["id"] for record in written}
+    kept = [*written, *(record for record in given if record["id"] not in taken)]
+    built = Built(kept, len(kept))
+    if logs or db or not kept:
+        built = build_suite(loading.case(logs, db)._database, kept, size, risky or ())
+    if not built.records:
+        raise NothingToRead(
+            "No exchange holds both its messages and its tools, so none can be sent again. Log"
+            " whole request bodies; docs/sources.md shows how."
+        )
+    records = [with_tools(record, current) for record in built.records]
+    if added := records[len(written) :]:
+        _write(added, output, append=bool(written))
+    for line in (*about_build(built), *about_stale(records), *about_coverage(records)):
+        tell(line)
+
+
+def _existing_suite(output: Path | None, inputs: list[str | Path | None]) -> list[Json]:
+    from forensics.experiments.suite import is_answered, read_suite
+
+    if output is None:
+        return []
+    _prepare(output, inputs)
+    records = read_suite(output) if output.is_file() else []
+    if any(map(is_answered, records)):
+        raise BadArgument(f"{output} is a log and not a suite. Give the suite another name.")
+    return records
+
+
+@suite.command()
+def run(
+    file: Annotated[Path, Argument(metavar="FILE", help="The suite.")],
+    base_url: Annotated[
+        str, Option(metavar="URL", help="The server. Its key goes in FORENSICS_API_KEY.")
+    ],
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output", "--out", "-o", metavar="FILE", help="The log. By default, standard output."
+        ),
+    ] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="Ask for this model, not the logged one.")
+    ] = None,
+    temperature: Annotated[
+        str, Option(metavar="T", help="A number, or `logged` for each request's own.")
+    ] = "0",
+    tools: Tools = None,
+    deployment: Annotated[
+        Path | None, Option(metavar="FILE", help="TOML or JSON that describes this server.")
+    ] = None,
+    concurrency: Annotated[int, Option(metavar="N", min=1, help="Requests at once.")] = 1,
+    timeout: Annotated[float, Option(metavar="SECONDS", min=0.01, help="For each try.")] = 120,
+) -> None:
+    """Run a suite whole and streamed, and write a log for `compare`."""
+    from forensics.engines.client import Server
+    from forensics.experiments.suite_running import Settings, describe, run_suite
+    from forensics.readers.options import read_options
+    from forensics.views.progress import progress_bar, tell
+    from forensics.views.suite_text import about_run
+
+    heat = _temperature(temperature)
+    records = _fresh_records(file, tools)
+    if output:
+        _prepare(output, [file, tools, deployment])
+    told = read_options(deployment, None, None, {}).deployment
+    with Server(base_url, seconds=10, tries=1) as server:
+        settings = Settings(model, heat, describe(server) | told)
+    log = []
+    try:
+        with Server(base_url, seconds=timeout) as server, progress_bar("Running") as progress:
+            for exchange in run_suite(server, records, settings, concurrency):
+                log.append(exchange)
+                progress(len(log), 2 * len(records))
+    finally:
+        if log:  # what was answered is kept, even if the server then went away
+            _write(log, output)
+    for line in about_run(log):
+        tell(line)
+
+
+def _temperature(given: str) -> float | None:
+    if given == "logged":
+        return None
+    if not given.replace(".", "", 1).isdecimal():
+        raise BadArgument(f"--temperature is {given!r}; give a number such as 0.6, or `logged`.")
+    return float(given)
+
+
+def _fresh_records(file: Path, tools: Path | None) -> list[Json]:
+    from forensics.experiments.suite import read_suite, read_tools, staleness, with_tools
+    from forensics.views.progress import tell
+    from forensics.views.suite_text import about_stale
+
+    current = read_tools(tools) if tools else None
+    records = [with_tools(record, current) for record in read_suite(file)]
+    for line in about_stale(records):
+        tell(f"{line} It is not run.")
+    if fresh := [record for record in records if not staleness(record)]:
+        return fresh
+    raise NothingToRead(
+        f"{file} has no record to run{': all are stale' if records else ''}. Edit it, or make a new"
+        " one with `forensics suite build`."
+    )
+
+
+def _write(records: list[Json], output: Path | None, append: bool = False) -> None:
+    lines = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+    if output is None:
+        sys.stdout.write(lines)
+        return
+    if append and not output.read_bytes().endswith(b"\n"):
+        lines = "\n" + lines
+    with output.open("a" if append else "w", encoding="utf-8", newline="\n") as file:
+        file.write(lines)

@@ -1,16 +1,30 @@
 """Comparing calls with `expected`. Parallel calls match in any order."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from forensics.domain.exchange import Call, Json
-from forensics.domain.values import Path, same
+from forensics.domain.values import Path, dotted, same
 from forensics.formats.attempt import Schemas
 from forensics.formats.declared import schema_at
 
-ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "absent"})()
+# A question mark of any script, or the usual English ways to ask without one.
+_ASKS = re.compile(
+    r"[?？؟](?![\w=&])|[？؟¿]|\blet (?:me|us) know\b|\b(?:I|we)(?:'ll| will| would)? need\b"
+    r"|\b(?:please|kindly)"
+    r" (?:provide|tell|give|share|send|specify|confirm|clarify|enter|approve|reply)",
+    re.I,
+)
+
+
+class _Absent:
+    def __repr__(self) -> str:
+        return "absent"
+
+
+ABSENT: Any = _Absent()
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,12 +75,7 @@ def compare(calls: Sequence[Call], expected: Json, schemas: Schemas) -> Comparis
 
     def differences(i: int, j: int) -> list[Difference]:
         arguments = calls[i].arguments
-        given = arguments if isinstance(arguments, dict) else {}
-        found = [
-            Difference((key,), given[key], ABSENT)
-            for key in due[j].get("forbid", ())
-            if key in given
-        ]
+        found = list(_forbidden(arguments, due[j].get("forbid") or (), ()))
         if due[j].get("arguments") is None:
             return found
         root = (schemas or {}).get(calls[i].name)
@@ -89,11 +98,52 @@ def compare(calls: Sequence[Call], expected: Json, schemas: Schemas) -> Comparis
     return Comparison(tuple(due[j] for j in missing), tuple(extra), tuple(different))
 
 
+def unasked(expected: Json, answer: str) -> str | None:
+    """What the answer should have asked the user for, if it asks for nothing."""
+    if _ASKS.search(answer):
+        return None
+    if expected.get("approval"):
+        return "a request for approval"
+    return "a question back" if expected.get("question") else None
+
+
+def named_paths(due: Any, path: Path = ()) -> Iterator[Path]:
+    """The way to every argument that expected arguments name, outermost first."""
+    if _is_choice(due):
+        for one in due["$one_of"]:
+            yield from named_paths(one, path)
+    elif isinstance(due, list):
+        for index, one in enumerate(due):
+            yield from named_paths(one, (*path, index))
+    elif isinstance(due, dict) and not _is_anything(due):
+        for key, one in due.items():
+            yield (*path, key)
+            yield from named_paths(one, (*path, key))
+
+
+def _forbidden(value: Any, names: Sequence[str], path: Path) -> Iterator[Difference]:
+    """`a.b` names `b` inside `a`, or inside any item of `a`. A null counts as left out."""
+    if not names or value is None:
+        return
+    if dotted(tuple(step for step in path if isinstance(step, str))) in names:
+        yield Difference(path, value, ABSENT)
+    elif isinstance(value, dict | list):
+        for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _forbidden(inner, names, (*path, step))
+
+
+def _is_anything(due: Any) -> bool:
+    return isinstance(due, dict) and due.get("$any") is True
+
+
 def _is_choice(due: Any) -> bool:
     return isinstance(due, dict) and isinstance(due.get("$one_of"), list)
 
 
 def _differences(got: Any, due: Any, path: Path, root: Any, loose: bool) -> list[Difference]:
+    if _is_anything(due):
+        is_lacking = (got is ABSENT or got is None) and not due.get("$optional")
+        return [Difference(path, got, due)] if is_lacking else []
     if _is_choice(due):
         if got is ABSENT and due.get("$optional"):
             return []

@@ -1,0 +1,73 @@
+"""What differs between two sides in how the model was served and asked."""
+
+import difflib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from forensics.analysis.sides import Side
+from forensics.domain.secrets import mask
+from forensics.store.labels import template_id
+
+_MOST_LINES, _MOST_SHOWN = 12, 5
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    field: str
+    baseline: str
+    candidate: str
+    lines: tuple[str, ...] = ()  # of a template: those removed (-) and added (+)
+
+
+def changes(baseline: Side, candidate: Side) -> list[Change]:
+    found = []
+    for field in {**baseline.settings, **candidate.settings}:
+        before, after = baseline.settings.get(field, set()), candidate.settings.get(field, set())
+        if field not in ("name", "reference_template") and before != after:
+            shown = (_shown(field, values) for values in (before, after))
+            found.append(Change(field, *shown, lines=_lines(field, before, after)))
+    return [*found, *_tools(baseline, candidate)]
+
+
+def _shown(field: str, values: set[str]) -> str:
+    texts = sorted(_one_shown(field, value) for value in values)
+    more = f" and {len(texts) - _MOST_SHOWN} more" if len(texts) > _MOST_SHOWN else ""
+    return ", ".join(texts[:_MOST_SHOWN]) + more or "unknown"
+
+
+def _one_shown(field: str, written: str) -> str:
+    value = json.loads(written)
+    if value is None:
+        return "not set"
+    if field == "chat_template":
+        return template_id(value) or "not set"
+    return mask(value if isinstance(value, str) else written)[:120]
+
+
+def _lines(field: str, before: set[str], after: set[str]) -> tuple[str, ...]:
+    old, new = before - after or before, after - before
+    if field != "chat_template" or len(old) != 1 or len(new) != 1:
+        return ()
+    sources = (str(json.loads(min(one))).split("\n") for one in (old, new))
+    lines = list(difflib.unified_diff(*sources, n=0, lineterm=""))[2:]
+    changed = [mask(line)[:200] for line in lines if not line.startswith("@@")]
+    if len(changed) > _MOST_LINES:
+        return (*changed[:_MOST_LINES], f"… {len(changed) - _MOST_LINES} more lines")
+    return tuple(changed)
+
+
+def _tools(baseline: Side, candidate: Side) -> Iterator[Change]:
+    before, after = baseline.tools, candidate.tools
+    if not before or not after:
+        return
+    if before.keys() != after.keys():
+        yield Change(
+            "tools on one side", _names(before.keys() - after), _names(after.keys() - before)
+        )
+    if redefined := {name for name in before.keys() & after if before[name] != after[name]}:
+        yield Change("tools redefined", _names(redefined), "another description or schema")
+
+
+def _names(names: set[str]) -> str:
+    return _shown("tools", set(map(json.dumps, names))) if names else "none"
