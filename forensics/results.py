@@ -93,9 +93,9 @@ class Finding(plain.Finding):
 
     def reproduction(self) -> str:
         """Markdown for a bug tracker: the smallest example, with its text replaced."""
-        from forensics.experiments.reproduction import as_markdown, reproduce
+        from forensics.experiments.reproduction import reproduction
 
-        return as_markdown(self, *reproduce(self._database, self))
+        return reproduction(self._database, self)
 
     @staticmethod
     def table(findings: Iterable[plain.Finding]) -> "pd.DataFrame":

@@ -146,6 +146,15 @@ def _is_version(engine: Engine, version: str | None) -> bool:
     return version is None or engine.version in (version, f"{version}.0")
 
 
+def spec_of(deployment: Deployment) -> str | None:
+    """What `forensics engines add` takes for this deployment, if the log says enough."""
+    numbers = version_numbers(deployment.engine_version)
+    if deployment.server not in ("vllm", "sglang") or len(numbers) < 2:
+        return None
+    numbers = numbers if len(numbers) > 2 else (*numbers, 0)
+    return f"{deployment.server}=={'.'.join(map(str, numbers))}"
+
+
 def engine_of(deployment: Deployment, engines: list[Engine] | None = None) -> Engine | None:
     """The engine that this deployment ran, or else another build of the same numbered version."""
     engines = installed_engines() if engines is None else engines

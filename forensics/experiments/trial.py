@@ -9,7 +9,7 @@ from forensics.attribution.flags import engine_title
 from forensics.domain.exchange import NO_PARSER, Deployment
 from forensics.domain.quoting import code, count, listed, quote
 from forensics.domain.words import Confidence, Remedy
-from forensics.engines.installed import Engine, engine_of, version_numbers
+from forensics.engines.installed import Engine, engine_of, spec_of
 from forensics.engines.worker import CouldNotReplay, Served, Setup, Workers, same_calls
 from forensics.experiments import setups
 from forensics.experiments.reparsing import would_be_intact
@@ -204,16 +204,9 @@ def _fix(working: list[Change]) -> str:
 def _why_no_engine(deployment: Deployment) -> str:
     if deployment.engine and deployment.server not in ("vllm", "sglang"):
         return f"only vLLM and SGLang can be replayed, and this is {engine_title(deployment)}"
-    numbers = version_numbers(deployment.engine_version)
-    if not deployment.engine or len(numbers) < 2:
-        return (
-            "the log does not give `engine` and `engine_version`; add them with `--deployment FILE`"
-        )
-    version = ".".join(map(str, (*numbers, 0)[: max(3, len(numbers))]))
-    return (
-        f"{engine_title(deployment)} is not installed; run `forensics engines add"
-        f" {deployment.server}=={version}`"
-    )
+    if spec := spec_of(deployment):
+        return f"{engine_title(deployment)} is not installed; run `forensics engines add {spec}`"
+    return "the log does not give `engine` and `engine_version`; add them with `--deployment FILE`"
 
 
 def _assumed(facts: Facts, setup: Setup) -> str:
