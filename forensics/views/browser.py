@@ -42,7 +42,9 @@ class Browser(ipywidgets.VBox):  # type: ignore[misc]
         self._detail = ipywidgets.HTML()
         self._cause = dropdown("It was", list(CAUSES), first=None)
         self._outcome = dropdown("Outcome", list(OUTCOMES), first=None)
-        self._note = ipywidgets.Text(placeholder="Why? Your note is stored in the case.")
+        self._note = ipywidgets.Text(
+            placeholder="Why? A note for the case", layout={"flex": "1 1 180px", "width": "auto"}
+        )
         self._restore = self._status.button("Take back", lambda: self._overrule(None))
         overrule = self._status.button(
             "Overrule", lambda: self._overrule(self._cause.value), button_style="primary"

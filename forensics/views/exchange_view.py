@@ -209,7 +209,7 @@ class _Viewer:
         if attempted and attempted != delivered:
             return Step(
                 "Delivered",
-                difference("\n".join(attempted), "\n".join(delivered) or "(no call)"),
+                difference("\n".join(attempted), "\n".join(delivered)),
                 "against what was attempted",
             )
         if delivered:
@@ -264,6 +264,8 @@ def difference(attempted: str, delivered: str) -> list[Piece]:
     for tag, a, b, c, d in difflib.SequenceMatcher(None, left, right).get_opcodes():
         before.append(("plain" if tag == "equal" else "removed", "".join(left[a:b])))
         after.append(("plain" if tag == "equal" else "added", "".join(right[c:d])))
+    if not delivered:
+        after.append(("added", "(no call)"))
     return [piece for piece in (*before, *after) if piece[1]]
 
 

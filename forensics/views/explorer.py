@@ -72,7 +72,7 @@ class Explorer(View):
             if name not in self._filters:
                 raise BadArgument(f"There is no filter {name!r}; use {', '.join(self._filters)}.")
             choices = [choice for _, choice in getattr(self._filters[name], "options", ())]
-            if choices and value not in choices:
+            if choices and (value or "") not in choices:
                 raise BadArgument(f"`{name}` is {value!r}; use one of: {choices[:20]}.")
         self._is_setting = True
         try:
@@ -91,7 +91,9 @@ class Explorer(View):
         self.filter(**dict.fromkeys(self._filters) | self._start)
 
     def _refresh(self) -> None:
-        selection = Selection(**{name: widget.value for name, widget in self._filters.items()})
+        selection = Selection(
+            **{name: widget.value or None for name, widget in self._filters.items()}
+        )
         self._browser.show(selection, "No exchange matches. Widen a filter, or clear them all.")
         self._draw()
 
@@ -139,11 +141,9 @@ def _filters(deployments: list[str], tools: list[str]) -> dict[str, ipywidgets.W
 
 
 def _as_setting(name: str, value: Any) -> Any:
-    if name == "text":
+    if name not in ("since", "until"):
         return value or ""
-    if name in ("since", "until") and value is not None:
-        return pd.to_datetime(value, utc=True).tz_localize(None).to_pydatetime()
-    return value
+    return value and pd.to_datetime(value, utc=True).tz_localize(None).to_pydatetime()
 
 
 def _tool_marks(database: Database, tools: list[str], marked: list[str]) -> ipywidgets.Widget:

@@ -15,7 +15,7 @@ from markupsafe import Markup, escape
 from forensics.analysis.summary import period
 from forensics.domain.finding import Rate, percent
 from forensics.domain.quoting import count
-from forensics.views.text import COLOURS, parts_of, remarks, shown
+from forensics.views.text import COLOURS, parts_of, remarks, shortened, shown
 
 ASSETS = Path(__file__).with_name("assets")
 LONGEST_SENTENCE = 2000
@@ -82,10 +82,7 @@ def policy(scripts: Sequence[str]) -> Markup:
 
 
 def _as_text(value: Any) -> Any:
-    if isinstance(value, Markup):
-        return value
-    text = shown(value)
-    return text if len(text) <= LONGEST_SENTENCE else text[:LONGEST_SENTENCE] + "…"
+    return value if isinstance(value, Markup) else shortened(shown(value), LONGEST_SENTENCE)
 
 
 def _sentence(text: object, redact: bool) -> Markup:

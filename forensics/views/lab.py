@@ -14,6 +14,7 @@ from forensics.views.progress import tell
 
 CASE_VARIABLE = "FORENSICS_CASE"
 
+_NEWS = "@jupyterlab/apputils-extension:announcements"
 _CASE_LINE = re.compile(rf'^CASE = os\.environ\.get\("{CASE_VARIABLE}", ".*"\)', re.MULTILINE)
 
 
@@ -76,4 +77,6 @@ def start(notebook: Path, case: Path, port: int | None, browser: bool) -> None:
     identity = server.identity_provider
     if not identity.auth_enabled:  # the user's own configuration turned the token off
         identity.token, identity.token_generated = secrets.token_hex(24), True
+    page = server.web_app.settings["page_config_data"]
+    page.setdefault("disabledExtensions", {})[_NEWS] = True
     server.start()

@@ -13,7 +13,11 @@ QUIET_SECONDS = 0.7
 
 
 def tell(message: str) -> None:
-    print(shown(message), file=sys.stderr)
+    if in_notebook():  # where standard error would look like an alarm
+        display: Any = sys.modules["IPython"].display
+        display.display({"text/plain": shown(message)}, raw=True)
+    else:
+        print(shown(message), file=sys.stderr)
 
 
 def in_notebook() -> bool:

@@ -30,15 +30,17 @@ def write_report(database: Database, summary: Summary, path: Path, redact: bool)
     if path.resolve() == database.path:
         raise BadArgument(f"{path} is the case file itself. Give the report another name.")
     matrix = _matrix(database)
+    figures = _figures(database, matrix)
     parts = {
         "summary": summary,
         "matrix": matrix,
-        "figures": _figures(database, matrix),
         "examples": _examples(database, summary, redact),
         "version": __version__,
     }
-    for in_full in (IN_FULL, IN_FULL // 4, 1):
-        body = markup("report.report", parts, in_full, redact=redact)
+    # With very long texts, first findings go, and then all charts but the headline.
+    headline = {name: figures[name] for name in figures if name == "headline"}
+    for in_full, drawn in ((IN_FULL, figures), (IN_FULL // 4, figures), (1, headline)):
+        body = markup("report.report", parts | {"figures": drawn}, in_full, redact=redact)
         content = page("Tool call report", body, [asset("report.js")]).encode()
         if len(content) <= MAX_BYTES:
             break
@@ -49,7 +51,9 @@ def write_report(database: Database, summary: Summary, path: Path, redact: bool)
 
 def _matrix(database: Database) -> MatrixResult:
     """The last one that the analyst ran. Else a smaller one, which is not stored."""
-    result = stored_matrix(database) or run_matrix(database, store=False, share=0.2)
+    result = stored_matrix(database) or run_matrix(
+        database, store=False, share=0.2, busiest=breakdowns.MAX_DEPLOYMENTS
+    )
     shown = list(result.recommendations)[: breakdowns.MAX_DEPLOYMENTS]
     return MatrixResult(
         [row for row in result.rows if row["deployment"] in shown][:200],

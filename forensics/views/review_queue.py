@@ -56,15 +56,15 @@ class ReviewQueue(ipywidgets.VBox):  # type: ignore[misc]
         offered = [one["name"] for one in self._database.query(_OFFERED, [self._exchange])]
         calls = view.verdict["delivered"] or view.verdict["attempted"] or ()
         self._called = [call["name"] for call in calls]
-        self._due.options = [("no call", None), *((shown(name), name) for name in offered)]
-        self._due.value = next((name for name in self._called if name in offered), None)
+        self._due.options = [("no call", ""), *((shown(name), name) for name in offered)]
+        self._due.value = next((name for name in self._called if name in offered), "")
         self._detail.value = fragment("widgets.review", view, offered)
 
     def _right(self) -> None:
         self._record("ok", next(iter(self._called), None))
 
     def _wrong(self) -> None:
-        due = self._due.value
+        due = self._due.value or None
         if due is None and not self._called:
             raise BadArgument("No call was made. Choose the tool that was due.")
         if due is None or not self._called:

@@ -12,12 +12,13 @@ from typing import Any, TypeVar
 import altair as alt
 
 from forensics.domain.exchange import Json
-from forensics.views.text import shown
+from forensics.views.text import shortened, shown
 
 # JupyterLab draws Vega-Lite 5 itself, and our charts use nothing newer.
 MIME = "application/vnd.vegalite.v5+json"
 INK, QUIET = "#1f2328", "#59636e"
 
+_LONGEST = 240
 _ENDS_A_SCRIPT = re.compile(r"<(?=[/!])")
 _THEME = {
     "font": "Arial, Liberation Sans, Helvetica, sans-serif",
@@ -51,7 +52,10 @@ Chart = TypeVar("Chart", bound=alt.TopLevelMixin)
 def values(rows: Iterable[Json]) -> alt.Data:
     """Rows as a chart's data. They stay inert when a user combines our chart with their own."""
     masked = [
-        {key: shown(value) if isinstance(value, str) else value for key, value in row.items()}
+        {
+            key: shortened(shown(value), _LONGEST) if isinstance(value, str) else value
+            for key, value in row.items()
+        }
         for row in rows
     ]
     return alt.Data(values=_inert(masked))  # type: ignore[no-untyped-call]

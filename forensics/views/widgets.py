@@ -65,8 +65,8 @@ def row(*children: ipywidgets.Widget) -> ipywidgets.HBox:
 
 
 def dropdown(title: str, names: list[str], first: str | None = "all") -> ipywidgets.Dropdown:
-    """`first` is the label of the choice `None`, if there is to be one."""
-    options = [(first, None)] if first else []
+    """`first` is the label of the choice "", if there is to be one."""
+    options = [(first, "")] if first else []
     return ipywidgets.Dropdown(
         description=title,
         options=[*options, *((shown(name)[:80], name) for name in names)],

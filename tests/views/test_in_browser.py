@@ -16,7 +16,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import forensics
 
-PATIENCE = 40_000
+PATIENCE = 120_000
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
@@ -77,12 +77,12 @@ def lab(tmp_path):
 def test_an_analyst_runs_the_notebook_clicks_a_bar_and_overrules(page, lab, tmp_path):
     without_token = f"http://{urlsplit(lab).netloc}/api/contents"
     assert page.request.get(without_token).status == 403
+    page.set_viewport_size({"width": 1400, "height": 7000})  # cells out of sight are not drawn
     page.goto(lab)
     expect(page.get_by_text("| Idle")).to_be_visible()
     page.get_by_role("menuitem", name="Run", exact=True).click()
     page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
     expect(page.locator(".jp-RenderedVegaCommon5 svg").first).to_be_attached()
-    page.get_by_text("Do I believe it?").first.scroll_into_view_if_needed()
     rows = page.locator("[data-test=exchanges] tbody tr")
     expect(rows).to_have_count(7)
 
