@@ -13,6 +13,13 @@ DATA = Path(__file__).parent / "data"
 REQUIRED = set(os.environ.get("FORENSICS_REQUIRE", "").split(","))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_engines_of_the_user(tmp_path_factory):
+    """Whoever opts in to `engines` may keep them between runs, by setting the variable."""
+    if "engines" not in REQUIRED or "FORENSICS_CACHE" not in os.environ:
+        os.environ["FORENSICS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 def opt_in(name, why):
     """Marks a heavy test, which runs only if FORENSICS_REQUIRE lists `name`."""
     return pytest.mark.skipif(name not in REQUIRED, reason=f"{why}; set FORENSICS_REQUIRE={name}")

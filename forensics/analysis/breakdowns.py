@@ -33,8 +33,7 @@ def remaining(connection: Connection) -> list[Json]:
     groups = rows(
         connection,
         """SELECT cause, also, remedy <> 'none_known' AS fixable, count(*) AS n,
-               exchange IN (SELECT exchange FROM grammar_checks WHERE blocked_at IN ('function', 'parameter'))
-                   AND confidence <> 'reproduced' AS blocked
+               exchange IN (FROM blocked_unknown) AS blocked
            FROM verdicts WHERE outcome <> 'ok' GROUP BY ALL""",
     )
     table = []

@@ -8,6 +8,7 @@ from forensics.attribution.flags import budget_range
 from forensics.attribution.order import BY_SLUG
 from forensics.domain.exchange import Json
 from forensics.domain.finding import Cost, Finding, Rate
+from forensics.experiments.regeneration.changes import SUMMARIES
 from forensics.store.database import Connection, rows
 
 _GROUPS = """
@@ -49,7 +50,9 @@ _DEPLOYMENTS = """
 
 def diagnosis_of(mechanism: str) -> str:
     known = BY_SLUG.get(mechanism)
-    return known.summary if known else "An analyst overruled the verdict; see the note."
+    if known:
+        return known.summary
+    return SUMMARIES.get(mechanism, "An analyst overruled the verdict; see the note.")
 
 
 def find(connection: Connection) -> list[Finding]:

@@ -12,6 +12,7 @@ from forensics.store.shards import packed
 from forensics.store.spool import Spool, stage
 
 PAGE = 2000
+_RESTING_ON_A_VERDICT = ("experiment_verdicts", "regenerations", "grammar_checks", "replays")
 
 
 def fetch_records(connection: Connection, keys: Sequence[int]) -> dict[int, Json]:
@@ -80,11 +81,14 @@ def rewrite(
     judged = Rows(rules)
     for key, record in records.items():
         judged.add(key, record)
+    keys = [*records, *gone]
+    stage(connection, "replaced", [{"exchange": key} for key in keys], "exchange BIGINT")
+    mechanisms = "SELECT exchange, mechanism FROM judged_verdicts WHERE exchange IN (FROM replaced)"
+    connection.execute(f"CREATE OR REPLACE TEMP TABLE judged_before AS {mechanisms}")
     with Spool() as spool:
         spool.add(packed(judged, len(records)))
-        spool.replace(connection, [*records, *gone])
+        spool.replace(connection)
     # What an experiment showed about the old verdict says nothing about a different one.
-    connection.execute(
-        """DELETE FROM experiment_verdicts WHERE exchange IN (FROM replaced) AND (exchange, mechanism) NOT IN
-           (SELECT (exchange, mechanism) FROM judged_verdicts WHERE exchange IN (FROM replaced))"""
-    )
+    changed = f"SELECT exchange FROM (FROM judged_before EXCEPT {mechanisms})"
+    for table in _RESTING_ON_A_VERDICT:
+        connection.execute(f"DELETE FROM {table} WHERE exchange IN ({changed})")

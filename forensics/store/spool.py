@@ -118,9 +118,8 @@ class Spool:
             self._insert_shared(connection)
         return added
 
-    def replace(self, connection: Connection, keys: list[int]) -> None:
-        """Store rows that carry the case's own keys, in place of all rows under `keys`."""
-        stage(connection, "replaced", [{"exchange": key} for key in keys], "exchange BIGINT")
+    def replace(self, connection: Connection) -> None:
+        """Store rows that carry the case's own keys, in place of all those in `temp.replaced`."""
         for table in OWN_TABLES:
             connection.execute(f"DELETE FROM {table} WHERE exchange IN (FROM replaced)")
             if table in self._files:

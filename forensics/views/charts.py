@@ -57,6 +57,13 @@ class Charts:
         """Format, semantic and execution failures for each deployment."""
         return levels(self._rows(breakdowns.levels), width)
 
+    def settings(self, width: int = WIDE) -> Any:
+        """The failure rate against temperature, token budget and penalties."""
+        from forensics.analysis.settings import failures_by_setting
+        from forensics.views.decoding_charts import settings_chart
+
+        return settings_chart(self._rows(failures_by_setting), width)
+
 
 def nothing(title: str, why: str, width: int) -> Any:
     """The chart that stands in when there is nothing to draw."""
