@@ -1,12 +1,7 @@
 """`load` and `open`: from what a user has to a case."""
 
-import shutil
-import sys
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +10,11 @@ from forensics.case import Case, checked_target
 from forensics.domain.errors import BadArgument, NothingToRead
 from forensics.domain.quoting import count
 from forensics.readers.columns import checked_mapping
-from forensics.readers.entry import Entry
-from forensics.readers.items import ItemReader
-from forensics.readers.options import DeploymentGiven, ReadOptions, read_options
-from forensics.readers.sources import Source, detect, expand
-from forensics.readers.tables import read_rows
+from forensics.readers.inputs import HOW_TO_MAP, gathered
+from forensics.readers.options import DeploymentGiven, read_options
 from forensics.store.database import Database
 from forensics.store.loading import LoadReport, load_into
 from forensics.views.progress import progress_bar, tell
-
-_HOW_TO_MAP = (
-    "If it holds exchanges under your own names, map them: --map request=YOUR_KEY --map"
-    " response=YOUR_KEY (in Python, columns={...}). docs/sources.md lists the kinds that need no"
-    " mapping."
-)
 
 
 def open(db: str | Path, *, target: float = 0.01) -> Case:
@@ -67,20 +53,14 @@ def load(
         raise BadArgument(f"`jobs` is {jobs}; give 1 or more, or leave it out to use every core.")
     options = read_options(deployment, tokenizer, model_dir, checked_mapping(columns))
     own_rules = checked_rules(rules)
-    paths, tables = _sort_out(logs)
-    with ExitStack() as stack:
-        sources, options = _sources(paths, options, stack, bool(tables))
-        reader = ItemReader(None, options)
-        given: list[tuple[str, Iterable[Entry]]] = [
-            (name, read_rows(rows, is_table, reader)) for name, rows, is_table in tables
-        ]
+    with gathered(logs, options, tell) as inputs:
         database = Database(db, create=True)
         with progress_bar("Loading") as progress:
             report = load_into(
                 database,
-                sources,
-                given,
-                options,
+                inputs.sources,
+                inputs.tables,
+                inputs.options,
                 own_rules,
                 jobs=jobs,
                 executor=executor,
@@ -94,84 +74,6 @@ def load(
     return Case(database, target)
 
 
-def _sort_out(
-    logs: Sequence[Any],
-) -> tuple[list[str | Path], list[tuple[str, Iterable[Any], bool]]]:
-    paths: list[str | Path] = []
-    tables: list[tuple[str, Iterable[Any], bool]] = []
-    for number, log in enumerate(logs, start=1):
-        if isinstance(log, str | Path):
-            paths.append(log)
-        elif hasattr(log, "itertuples"):
-            tables.append((f"(DataFrame {number})", _frame_rows(log), True))
-        elif isinstance(log, Iterable):
-            items = [log] if isinstance(log, Mapping) else list(log)
-            if items and all(isinstance(item, str | Path) for item in items):
-                paths += items
-            else:
-                tables.append((f"(list {number})", items, False))
-        else:
-            raise BadArgument(
-                f"Cannot load a {type(log).__name__}. Give a path, a DataFrame or a list of dicts."
-            )
-    if not logs:
-        raise BadArgument("Nothing to load. Give a path, a DataFrame or a list of dicts.")
-    return paths, tables
-
-
-def _frame_rows(frame: Any) -> Iterator[dict[str, Any]]:
-    names = list(map(str, frame.columns))
-    return (dict(zip(names, row, strict=True)) for row in frame.itertuples(index=False))
-
-
-def _sources(
-    paths: list[str | Path], options: ReadOptions, stack: ExitStack, has_more: bool
-) -> tuple[list[Source], ReadOptions]:
-    found = []
-    for path, named in expand([path for path in paths if path != "-"]) + [(Path("-"), True)] * (
-        "-" in paths
-    ):
-        name = str(path.resolve()) if path.is_file() else "(standard input)"
-        if not path.is_file():  # a pipe can be read only once
-            copy = Path(
-                stack.enter_context(tempfile.TemporaryDirectory(prefix="forensics-")), "input"
-            )
-            with copy.open("wb") as file:
-                shutil.copyfileobj(
-                    sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb")),
-                    file,
-                )
-            path = copy
-        found.append(detect(path, name, options, named))
-    sources = [source for source in found if source.layout not in ("unknown", "reference")]
-    skipped = [source for source in found if source.layout == "unknown"]
-    if not sources and not has_more:
-        first = next((source for source in skipped if source.first_line), None)
-        if first is None:
-            raise NothingToRead(
-                f"No log in {', '.join(map(str, paths))}: nothing is there, or only empty files and"
-                " files of other kinds."
-            )
-        raise NothingToRead(
-            f"{first.name} is not a log of any known kind. Its first line is: {first.first_line} "
-            f" {_HOW_TO_MAP}"
-        )
-    if skipped:
-        names = [source.path.name for source in skipped]
-        more = f" and {len(names) - 5} more" * (len(names) > 5)
-        tell(f"Skipped {count(len(names), 'file')} of no known kind: {', '.join(names[:5])}{more}.")
-    for source in (
-        source
-        for source in skipped
-        if source.first_line and source.name in {str(Path(p).resolve()) for p in paths}
-    ):
-        tell(f"The first line of {source.name} is: {source.first_line}  {_HOW_TO_MAP}")
-    references = tuple(
-        str(source.path.resolve()) for source in found if source.layout == "reference"
-    )
-    return sources, replace(options, references=references)
-
-
 def _tell(report: LoadReport, database: Database) -> None:
     for line in report.first_rejected:
         tell(f"Rejected {line['file']}, line {line['line']}: {line['reason']}.")
@@ -182,9 +84,11 @@ def _tell(report: LoadReport, database: Database) -> None:
             " `rejected_lines`."
         )
     if report.joined:
-        tell(f"{count(report.joined, 'record')} completed others, and were joined to them.")
+        tell(f"Joined {count(report.joined, 'record')} to others of the same exchange.")
     if not report.read and not database.query("SELECT 1 FROM exchanges LIMIT 1"):
+        if report.rejected:
+            raise NothingToRead(f"No exchange could be read: every line was rejected. {HOW_TO_MAP}")
         raise NothingToRead(
-            f"No exchange could be read{': every line was rejected' * bool(report.rejected)}."
-            f" {_HOW_TO_MAP}"
+            "The logs hold no chat request. docs/sources.md gives the flags that make each server"
+            " log them."
         )

@@ -1,64 +1,84 @@
 """What failures cost: tokens, retries, follow-on failures, and conversations that ended on one."""
 
 from collections import Counter, defaultdict
+from typing import NamedTuple
 
 from forensics.domain.finding import Cost
 from forensics.store.database import Connection
 
 Key = tuple[str, str]  # deployment, mechanism
 
-# What came after a failure: the same request sent again within ten minutes, or the next turn.
+
+class _Next(NamedTuple):
+    exchange: int
+    is_retry: bool
+
+
+_FAILURES = """
+    SELECT exchange, deployment, mechanism, coalesce(prompt_tokens, 0) + coalesce(completion_tokens, 0),
+        conversation_id IS NOT NULL OR turn > 1
+    FROM verdicts JOIN exchanges USING (exchange) WHERE outcome <> 'ok' ORDER BY exchange
+"""
+# What came after each failure. Of several, the one with the highest `closeness` counts:
+# the same request again, the turn that quotes the reply, or the conversation's next exchange.
 _SUCCESSORS = """
     WITH failed AS MATERIALIZED (SELECT exchange FROM verdicts WHERE outcome <> 'ok'),
     sent AS (
-        SELECT exchange, timestamp, deployment_key, hash(message_keys) AS asked FROM exchanges
-        WHERE timestamp IS NOT NULL AND len(message_keys) > 0
+        SELECT exchange, timestamp, hash(deployment_key, conversation_id, tools_key, message_keys) AS request
+        FROM exchanges WHERE timestamp IS NOT NULL AND len(message_keys) > 0
     ), again AS (
-        SELECT exchange AS previous, lead(exchange) OVER same AS exchange, lead(timestamp) OVER same - timestamp AS gap
-        FROM sent WHERE asked IN (SELECT asked FROM sent SEMI JOIN failed USING (exchange))
-        WINDOW same AS (PARTITION BY deployment_key, asked ORDER BY timestamp, exchange)
+        SELECT exchange AS previous, lead(exchange) OVER same AS later, lead(timestamp) OVER same - timestamp AS gap
+        FROM sent WHERE request IN (SELECT request FROM sent SEMI JOIN failed USING (exchange))
+        WINDOW same AS (PARTITION BY request ORDER BY timestamp, exchange)
+    ), going_on AS (
+        SELECT exchange AS previous, lead(exchange) OVER same AS later FROM exchanges
+        WHERE conversation_id IN (SELECT conversation_id FROM exchanges SEMI JOIN failed USING (exchange))
+        WINDOW same AS (PARTITION BY deployment_key, conversation_id ORDER BY timestamp, exchange)
+    ), successors AS (
+        SELECT previous, later, true AS is_retry, 3 AS closeness FROM again WHERE gap <= INTERVAL 10 MINUTE
+        UNION ALL
+        SELECT previous, exchange, follows_results IS NOT NULL, 2 FROM turns JOIN exchanges USING (exchange)
+        UNION ALL
+        SELECT previous, later, false, 1 FROM going_on WHERE later IS NOT NULL
     )
-    SELECT previous, exchange, true FROM again WHERE gap <= INTERVAL 10 MINUTE AND previous IN (FROM failed)
-    UNION ALL
-    SELECT previous, exchange, follows_results IS NOT NULL FROM turns JOIN exchanges USING (exchange) WHERE previous IN (FROM failed)
-    ORDER BY 1, 3, 2
+    SELECT previous, later, is_retry, closeness > 1 FROM successors WHERE previous IN (FROM failed)
+    QUALIFY row_number() OVER (PARTITION BY previous ORDER BY closeness DESC, later) = 1
 """
 
 
 def costs(connection: Connection) -> dict[Key, Cost]:
-    failures = connection.execute(
-        """SELECT exchange, deployment, mechanism, coalesce(prompt_tokens, 0) + coalesce(completion_tokens, 0)
-           FROM verdicts JOIN exchanges USING (exchange) WHERE outcome <> 'ok' ORDER BY exchange"""
-    ).fetchall()
-    edges = {
-        previous: (later, is_retry)
-        for previous, later, is_retry in connection.execute(_SUCCESSORS).fetchall()
-    }
-    in_conversation = {
-        key
-        for (key,) in connection.execute(
-            """SELECT exchange FROM verdicts WHERE outcome <> 'ok' AND exchange IN (
-                   SELECT unnest([exchange, previous]) FROM turns
-                   UNION ALL SELECT exchange FROM exchanges WHERE conversation_id IS NOT NULL)"""
-        ).fetchall()
-    }
+    """A run of failures that follow each other is charged to the finding of its first."""
+    failures = connection.execute(_FAILURES).fetchall()
+    successors = connection.execute(_SUCCESSORS).fetchall()
     failed = {exchange for exchange, *_ in failures}
-    followers = {later for later, _ in edges.values()}
+    went_on = {previous for previous, *_ in successors}
+    linked = {
+        previous: _Next(later, is_retry)
+        for previous, later, is_retry, is_linked in successors
+        if is_linked
+    }
+    followers = {step.exchange for step in linked.values()}
     tally: dict[Key, Counter[str]] = defaultdict(Counter)
-    for exchange, deployment, mechanism, tokens in failures:
+    for exchange, deployment, mechanism, tokens, in_conversation in failures:
         counts = tally[deployment, mechanism]
         counts["wasted_tokens"] += tokens
-        if exchange in followers:  # it is counted with the failure that began its run
-            continue
-        run = {exchange}
-        while exchange in edges and edges[exchange][0] not in run:
-            exchange, is_retry = edges[exchange]
-            counts["retries"] += is_retry
-            if exchange not in failed:
-                break
-            run.add(exchange)
-        counts["follow_on"] += len(run) - 1
-        counts["never_recovered"] += exchange in failed and (
-            exchange in in_conversation or len(run) > 1
-        )
+        if exchange not in followers:
+            run, retries = _run_from(exchange, linked, failed)
+            counts["retries"] += retries
+            counts["follow_on"] += len(run) - 1
+            if run[-1] not in went_on and (in_conversation or len(run) > 1):
+                counts["never_recovered"] += 1
     return {key: Cost(**counts) for key, counts in tally.items()}
+
+
+def _run_from(first: int, linked: dict[int, _Next], failed: set[int]) -> tuple[list[int], int]:
+    """The failures that follow each other from `first` on, and how many retries they caused."""
+    run, retries, last = {first: None}, 0, first
+    while (step := linked.get(last)) and step.exchange not in run:
+        if step.is_retry:
+            retries += 1
+        if step.exchange not in failed:
+            break
+        last = step.exchange
+        run[last] = None
+    return list(run), retries

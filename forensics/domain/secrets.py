@@ -7,31 +7,30 @@ from forensics.domain.exchange import Json
 
 MASK = "[masked]"
 
-_NAME = (
-    r"(?:api[-_"
-    r" ]?key|authorization|cookie|password|passwd|secret(?:[-_]?key)?|(?:hf|access|auth|api|refresh|session|bearer)[-_]?token)"
-)
-_SECRET_KEY = re.compile(rf"{_NAME}s?(?:_hash)?$|^token$", re.I)
+_NAME = r"""(?: api[-_ ]?key | authorization | cookie | password | passwd | secret(?:[-_]?key)?
+              | (?:hf|access|auth|api|refresh|session|bearer)[-_]?token )"""
+_SECRET_KEY = re.compile(rf"{_NAME} s? (?:_hash)? $ | ^token$", re.IGNORECASE | re.VERBOSE)
+# What a named group matches stays; the rest of the match is masked.
 _SECRET_TEXT = re.compile(
-    r"\b(?:sk|pk|rk)[-_][\w-]{12,}|\bhf_\w{12,}|\bgh[pousr]_\w{16,}|\bgithub_pat_\w{16,}|\bglpat-[\w-]{12,}"
-    r"|\bxox[abprs]-[\w-]{10,}|\b(?:AKIA|ASIA)[A-Z0-9]{12,}|\bAIza[\w-]{24,}|\beyJ[\w-]{8,}\.[\w-]{8,}(?:\.[\w-]*)?"
-    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(?:-----END [A-Z ]*PRIVATE KEY-----)?"
-    r"|(?P<scheme>\b(?:Bearer|Basic) )(?=[\w.~+/=-]*[\d=_-])[\w.~+/=-]{8,}"
-    r"|(?P<user>://[^/\s:@]{1,100}:)[^/\s@]{1,200}(?=@)"
-    rf"|(?P<name>(?i:{_NAME})\\{{0,3}}[\"']?\s{{0,3}}[:=]\s{{0,3}}\[?\\{{0,3}}[\"']?(?:Bearer"
-    r" |Basic )?)(?!None|null|\[masked)[^\s\"'\\,;«»{}\[\]<>]{4,}"
+    r"""\b(?:sk|pk|rk)[-_][\w-]{12,} | \bhf_\w{12,} | \bgh[pousr]_\w{16,} | \bgithub_pat_\w{16,}
+      | \bglpat-[\w-]{12,} | \bxox[abprs]-[\w-]{10,} | \b(?:AKIA|ASIA)[A-Z0-9]{12,} | \bAIza[\w-]{24,}
+      | \beyJ[\w-]{8,}\.[\w-]{8,}(?:\.[\w-]*)?
+      | -----BEGIN[ ][A-Z ]*PRIVATE[ ]KEY----- [^-]* (?:-----END[ ][A-Z ]*PRIVATE[ ]KEY-----)?
+      | (?P<scheme> \b(?:Bearer|Basic)[ ] ) (?=[\w.~+/=-]*[\d=_-]) [\w.~+/=-]{8,}
+      | (?P<user> ://[^/\s:@]{1,100}: ) [^/\s@]{1,200} (?=@)
+      | (?P<name> (?i:NAME) \\{0,3}["']? \s{0,3}[:=]\s{0,3} \[?\\{0,3}["']? (?:Bearer[ ]|Basic[ ])? )
+        (?!None|null|\[masked) [^\s"'\\,;«»{}\[\]<>]{4,}
+    """.replace("NAME", _NAME),
+    re.VERBOSE,
 )
 # A conversation is evidence and is stored as it is. The views mask it.
 _CONVERSATION = {
-    "messages",
-    "tools",
-    "functions",
-    "choices",
-    "expected",
-    "deployment",
-    "response_format",
-    "input",
-}
+    "messages", "tools", "functions", "choices", "expected", "response_format", "input",
+    "special_tokens",
+}  # fmt: skip
+# The last letters of secret keys' names: a quick test that spares most keys the pattern.
+_LAST_LETTERS = "yYnNeEdDtTsShH"
+_MAX_DEPTH = 8
 
 
 def mask(text: str) -> str:
@@ -53,26 +52,21 @@ def without_credentials(record: Json, depth: int = 0) -> Json:
 
 
 def _cleared(key: str, value: Any, depth: int) -> Any:
-    if key in _CONVERSATION and (key != "deployment" or not isinstance(value, dict)) or not value:
+    if key in _CONVERSATION or not value or isinstance(value, int | float):
         return value
-    if (
-        key[-1:] in "yYnNeEdDtTsh"
-        and _SECRET_KEY.search(key)
-        and not isinstance(value, int | float)
-    ):
+    if key[-1:] in _LAST_LETTERS and _SECRET_KEY.search(key):
         return MASK
-    if isinstance(value, dict) and depth < 6:
+    if isinstance(value, dict) and depth < _MAX_DEPTH:
         return without_credentials(value, depth + 1)
-    if isinstance(value, list) and "header" in key.lower():
-        return [MASK if _SECRET_KEY.search(str(_first(item))) else item for item in value]
-    return (
-        mask(value)
-        if isinstance(value, str) and key.lower().endswith(("url", "headers", "base"))
-        else value
-    )
+    name = key.lower()
+    if isinstance(value, list) and "header" in name:
+        return [MASK if _SECRET_KEY.search(str(_header_name(item))) else item for item in value]
+    if isinstance(value, str) and name.endswith(("url", "headers", "base")):
+        return mask(value)
+    return value
 
 
-def _first(header: Any) -> Any:
+def _header_name(header: Any) -> Any:
     if isinstance(header, dict):
         return header.get("name", header.get("key"))
     return header[0] if isinstance(header, list) and header else str(header).partition(":")[0]

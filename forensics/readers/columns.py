@@ -1,6 +1,7 @@
 """A team's own schema: a mapping from native keys to its columns."""
 
 import difflib
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,39 +13,28 @@ from forensics.readers.record import DEPLOYMENT_FIELDS, whole_number
 _RECORD = (
     "id", "timestamp", "conversation_id", "deployment", "request", "prompt", "raw_output",
     "raw_chunks", "raw_token_ids", "raw_finish_reason", "response", "error", "expected",
-    "tool_results", "status",
+    "tool_results", "status", "capture",
 )  # fmt: skip
 _REQUEST = ("messages", "tools", "tool_choice", "temperature", "max_tokens", "stop", "stream")
-_MESSAGE = (
-    "content",
-    "reasoning",
-    "tool_calls",
-    "finish_reason",
-    "prompt_tokens",
-    "completion_tokens",
-)
-TARGETS = (*_RECORD, *_REQUEST, *_MESSAGE, *DEPLOYMENT_FIELDS[1:])
-_TEXT = (
-    "id",
-    "conversation_id",
-    "prompt",
-    "raw_output",
-    "content",
-    "reasoning",
-    "chat_template",
-    "reference_template",
-)
+_MESSAGE = ("content", "reasoning", "tool_calls", "finish_reason")
+_USAGE = ("prompt_tokens", "completion_tokens")
+_DEPLOYMENT = DEPLOYMENT_FIELDS[1:]
+TARGETS = (*_RECORD, *_REQUEST, *_MESSAGE, *_USAGE, *_DEPLOYMENT)
+# Text that stays as it is, even where it looks like JSON or a number.
+_TEXT = ("id", "conversation_id", "prompt", "raw_output", "chat_template", "reference_template")
 
 
 def checked_mapping(columns: Mapping[str, str] | None) -> dict[str, str]:
-    for target in columns or ():
-        if target.partition(".")[0] not in TARGETS:
-            near = difflib.get_close_matches(target, TARGETS, 1)
+    for target, source in (columns or {}).items():
+        if str(target).partition(".")[0] not in TARGETS:
+            near = difflib.get_close_matches(str(target), TARGETS, 1)
             hint = f"Did you mean {near[0]}?" if near else f"Use one of: {', '.join(TARGETS)}."
             raise BadArgument(
                 f"The mapping names {target!r}, which is no key of a record. Write KEY=YOUR_COLUMN."
                 f" {hint}"
             )
+        if not isinstance(source, str) or not source:
+            raise BadArgument(f"The mapping gives {source!r} for {target}; give a column's name.")
     return dict(columns or {})
 
 
@@ -52,67 +42,69 @@ def from_row(row: Mapping[str, Any]) -> Json:
     """A table's row as an item: empty cells left out, JSON cells decoded, dotted names nested."""
     item: Json = {}
     for name, cell in row.items():
-        if cell is not None and (cell != "" or name == "raw_output"):
-            (
-                _put(item, name, cell)
-                if name.partition(".")[0] in _RECORD
-                else item.setdefault(name, cell)
-            )
-    if item.get("raw_output") == "":
-        del item["raw_output"]
+        if cell is None or cell == "":
+            continue
+        if name.partition(".")[0] in _RECORD:
+            _put(item, name, cell)
+        else:
+            item[name] = cell
     return item
 
 
-def mapped(item: Json, columns: Mapping[str, str]) -> Json:
+def mapped(item: Json, columns: Mapping[str, str], found: set[str]) -> Json:
+    """The item under native keys. The columns that it has are added to `found`."""
     if not columns:
         return item
-    record = {
-        key: value
-        for key, value in item.items()
-        if key not in columns.values() and (key in _RECORD or key not in TARGETS)
-    }
-    parts: Json = {}
-    for target, source in columns.items():
-        if (value := _get(item, source)) in (None, ""):
-            continue
-        if target in _MESSAGE:
-            parts[target] = value
-        else:
-            group = (
-                "request."
-                if target in _REQUEST
-                else "deployment."
-                if target in DEPLOYMENT_FIELDS
-                else ""
-            )
-            _put(record, group + target, value)
-    if parts:
-        calls = [
-            (call.get("id"), as_object(call.get("function")) or call)
-            for call in objects(parts.get("tool_calls"))
-        ]
-        message = {key: parts[key] for key in ("content", "reasoning") if key in parts}
-        message["tool_calls"] = [
-            tool_call(call_id, f.get("name"), f.get("arguments")) for call_id, f in calls
-        ]
-        tokens = (
-            whole_number(parts.get("prompt_tokens")),
-            whole_number(parts.get("completion_tokens")),
-        )
-        record["response"] = completion(message, parts.get("finish_reason"), tokens)
+    values = {target: _get(item, source) for target, source in columns.items()}
+    values = {target: value for target, value in values.items() if value not in (None, "")}
+    if not values:  # a log of another kind, loaded beside the team's own
+        return item
+    found.update(columns[target] for target in values)
+    record = {key: value for key, value in item.items() if key not in columns.values()}
+    # A column that already has a native name needs no mapping.
+    if "request" not in values and "request" not in record:
+        values = {key: record.pop(key) for key in _REQUEST if key in record} | values
+    if "response" not in values and "response" not in record:
+        values = {key: record.pop(key) for key in (*_MESSAGE, *_USAGE) if key in record} | values
+    values = {key: record.pop(key) for key in _DEPLOYMENT if key in record} | values
+    for target in sorted(values, key=lambda target: target not in _RECORD):
+        if target in _REQUEST:
+            _put(record, f"request.{target}", values[target])
+        elif target in _DEPLOYMENT:
+            _put(record, f"deployment.{target}", values[target])
+        elif target not in (*_MESSAGE, *_USAGE):
+            _put(record, target, values[target])
+    if "response" not in record and values.keys() & {"content", "reasoning", "tool_calls"}:
+        record["response"] = _response(values)
+    elif counts := {key: whole_number(values[key]) for key in _USAGE if key in values}:
+        record["capture"] = as_object(record.get("capture")) | counts
+    if "finish_reason" in values and "response" not in record:
+        record.setdefault("raw_finish_reason", values["finish_reason"])
     return record
 
 
+def _response(values: Json) -> Json:
+    message = {key: values[key] for key in ("content", "reasoning") if key in values}
+    message["tool_calls"] = []
+    given = unpacked(values.get("tool_calls"))
+    for call in [given] if isinstance(given, dict) else objects(given):
+        function = as_object(call.get("function")) or call
+        arguments = function.get("arguments", function.get("args"))
+        message["tool_calls"].append(tool_call(call.get("id"), function.get("name"), arguments))
+    prompt_tokens, completion_tokens = (whole_number(values.get(key)) for key in _USAGE)
+    return completion(message, values.get("finish_reason"), (prompt_tokens, completion_tokens))
+
+
 def _get(item: Any, source: str) -> Any:
+    """A column, or a dotted path into one, through JSON strings and lists too."""
     if source in item:
         return item[source]
     for step in source.split("."):
         item = unpacked(item)
-        item = (
-            item[int(step)]
-            if isinstance(item, list) and step.isdigit() and int(step) < len(item)
-            else as_object(item).get(step)
-        )
+        if isinstance(item, list) and step.isdecimal() and int(step) < len(item):
+            item = item[int(step)]
+        else:
+            item = as_object(item).get(step)
     return item
 
 
@@ -122,14 +114,21 @@ def _put(record: Json, target: str, value: Any) -> None:
         record[step] = dict(as_object(record.get(step)))
         record = record[step]
     if isinstance(value, str) and last not in _TEXT:
-        value = _typed(value) if target.startswith("request.") else unpacked(value)
-    record[last] = {"name": value} if target == "deployment" and isinstance(value, str) else value
+        value = _typed(value) if parents == ["request"] and last != "stop" else unpacked(value)
+    if target == "deployment" and isinstance(value, str):
+        value = {"name": value}
+    record[last] = value
 
 
 def _typed(cell: str) -> Any:
-    if cell.strip().lower() in ("true", "false"):
-        return cell.strip().lower() == "true"
+    """A request's setting that a table holds as text."""
+    text = cell.strip().lower()
+    if text in ("true", "false"):
+        return text == "true"
     try:
-        return float(cell.replace(",", ".")) if not cell.strip().isdigit() else int(cell)
+        number = float(text.replace(",", ".") if text.startswith("0,") else text)
     except ValueError:
         return unpacked(cell)
+    if not math.isfinite(number):
+        return None
+    return int(number) if number.is_integer() else number

@@ -11,6 +11,8 @@ from forensics.domain.exchange import Json
 from forensics.domain.values import storable, too_deep
 
 MAX_NESTING = 200
+# What a reader raises when a field that it relies on has another shape.
+MISSHAPEN = (TypeError, AttributeError, LookupError, ValueError, OverflowError, RecursionError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,12 +27,11 @@ class Entry:
 
 
 def parse_json(data: bytes | str) -> Any:
-    """Fast where it can be, and lenient about NaN and lone surrogates."""
+    """Fast where it can be, and lenient about NaN and lone surrogates. Raises `BadRecord`."""
     try:
-        value = msgspec.json.decode(data)
+        return msgspec.json.decode(data)
     except (ValueError, RecursionError):
-        value = _leniently(data)
-    return value
+        return _leniently(data)
 
 
 def _leniently(data: bytes | str) -> Any:
@@ -41,20 +42,19 @@ def _leniently(data: bytes | str) -> Any:
     except UnicodeDecodeError as error:
         raise BadRecord(f"byte {error.start + 1} is not UTF-8; save the log as UTF-8") from None
     except json.JSONDecodeError as error:
-        cut = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
-        hint = (
-            "the line breaks off, so it was cut or is still being written"
-            if cut
-            else "mend or remove it"
-        )
-        raise BadRecord(
-            f"not JSON: {error.msg.removesuffix(' at')} at column {error.colno}; {hint}"
-        ) from None
+        raise BadRecord(_not_json(error)) from None
     except ValueError:
         raise BadRecord("a number has more than 4,300 digits; write it as a string") from None
     except RecursionError:
         pass
     raise BadRecord(f"nested more than {MAX_NESTING} deep, which no real record is")
+
+
+def _not_json(error: json.JSONDecodeError) -> str:
+    problem = f"not JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
+    if error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated"):
+        return f"{problem}; the line breaks off, so it was cut or is still being written"
+    return f"{problem}; mend or remove it"
 
 
 def unpacked(value: Any) -> Any:
@@ -93,14 +93,14 @@ def note(record: Json, key: str, *values: str) -> None:
 
 
 def tool_call(call_id: Any, name: Any, arguments: Any) -> Json:
-    text = (
-        arguments if isinstance(arguments, str) else json.dumps(arguments or {}, ensure_ascii=False)
-    )
-    return {
-        **present(id=call_id),
-        "type": "function",
-        "function": {"name": name, "arguments": text},
-    }
+    if not isinstance(arguments, str):
+        arguments = json.dumps({} if arguments is None else arguments, ensure_ascii=False)
+    return present(id=call_id, type="function", function={"name": name, "arguments": arguments})
+
+
+def function_tool(name: Any, description: Any, parameters: Any, strict: Any = None) -> Json:
+    function = present(name=name, description=description, parameters=parameters, strict=strict)
+    return {"type": "function", "function": function}
 
 
 def completion(

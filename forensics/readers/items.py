@@ -1,5 +1,6 @@
 """One JSON item in, entries out. Each item's kind is told from its own shape."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -9,106 +10,122 @@ from forensics.domain.errors import BadRecord
 from forensics.domain.exchange import Json
 from forensics.formats.declared import json_type
 from forensics.readers.columns import mapped
-from forensics.readers.entry import Entry, note, objects, parse_json
-from forensics.readers.gateways import bfcl, k2vv, langfuse, litellm, pairs, spans
+from forensics.readers.entry import MISSHAPEN, Entry, note, objects, parse_json
+from forensics.readers.gateways import batch, bfcl, k2vv, langfuse, litellm, pairs, spans
 from forensics.readers.options import ReadOptions
 
 # From the most particular shape to the least.
 _KINDS: dict[str, Callable[[Json], bool]] = {
     "k2vv": k2vv.is_k2vv,
     "litellm": litellm.is_litellm,
-    "batch": pairs.is_batch,
+    "batch": batch.is_batch,
     "langfuse": langfuse.is_langfuse,
     "spans": spans.is_spans,
     "bfcl": bfcl.is_result,
     "native": pairs.is_pair,
     "body": pairs.is_body,
 }
+# K2-Vendor-Verifier's and BFCL's readers also need the file's place: see `ItemReader._records`.
 _READERS: dict[str, Callable[[Json], Iterator[Json]]] = {
-    "k2vv": k2vv.read_k2vv,
     "litellm": litellm.read_litellm,
-    "batch": pairs.read_batch,
+    "batch": batch.read_batch,
     "langfuse": langfuse.read_langfuse,
     "spans": spans.read_spans,
     "native": pairs.read_pair,
     "body": pairs.read_body,
 }
+_HALF = re.compile(r"(.*)(?:request|response)(?!s)(.*)")
+_PAGE_KEYS = ("data", "records", "results", "logs", "items", "rows", "exchanges")
 _UNKNOWN = (
     "a record needs one of `request`, `response`, `error` or `raw_output`; name your own keys with"
     " --map"
 )
 
 
-def kind_of(item: Any) -> str | None:
-    if not isinstance(item, dict):
-        return None
-    return next((kind for kind, fits in _KINDS.items() if fits(item)), None)
+def kind_of(item: Json) -> str | None:
+    for kind, fits in _KINDS.items():
+        if fits(item):
+            return kind
+    return None
 
 
 def inner_items(value: Any) -> list[Any]:
     """The items of a list, or of a page such as `{"data": [...]}`; otherwise the value itself."""
-    if isinstance(value, dict) and len(value) <= 4 and "request" not in value:
-        pages = (value.get(key) for key in ("data", "records", "results", "logs", "items", "rows"))
-        value = next((page for page in pages if isinstance(page, list) and objects(page)), value)
-    return value if isinstance(value, list) and (objects(value) or not value) else [value]
+    if isinstance(value, list) and (objects(value) or not value):
+        return value
+    if isinstance(value, dict) and "request" not in value:
+        for page in map(value.get, _PAGE_KEYS):
+            if isinstance(page, list) and objects(page) and not kind_of(value):
+                return page
+    return [value]
 
 
 class ItemReader:
+    """Reads the items of one file, or with no `path` those of a list or DataFrame."""
+
     def __init__(self, path: Path | None, options: ReadOptions) -> None:
         self.path, self.options = path, options
-
-    @cached_property
-    def _bfcl(self) -> tuple[str, dict[str, Json]]:
-        return bfcl.run_name(self.path) if self.path else "bfcl", bfcl.references(
-            self.options.references
-        )
+        self.alias = _file_alias(path) if path else None
+        self.columns_found: set[str] = set()
 
     def read_line(self, line: int, text: bytes) -> Iterator[Entry]:
         try:
-            value = parse_json(text)
+            items = inner_items(parse_json(text))
         except BadRecord as error:
             yield Entry(line, "native", text=text, reason=str(error))
             return
-        items = inner_items(value)
         for item in items:
             yield from self.read(line, item, text if len(items) == 1 else None)
 
-    def read(self, line: int, item: Any, text: bytes | None = None) -> Iterator[Entry]:
+    def read(self, line: int, item: Any, text: bytes | None = None) -> list[Entry]:
         kind = "native"
         try:
             if not isinstance(item, dict):
                 raise BadRecord(f"a record is a JSON object, and this is of type {json_type(item)}")
-            given = mapped(item, self.options.columns)
-            kind = kind_of(given) or ""
-            if not kind:
+            given = mapped(item, self.options.columns, self.columns_found)
+            if (found := kind_of(given)) is None:
                 raise BadRecord(_UNKNOWN)
-            records = list(
-                bfcl.read_result(given, *self._bfcl) if kind == "bfcl" else _READERS[kind](given)
-            )
+            kind = found
+            records = list(self._records(kind, given))
+            for record in records if self.alias else ():
+                note(record, "aliases", str(self.alias))
         except BadRecord as error:
-            yield Entry(line, kind, {"item": item}, text, str(error))
-        except (TypeError, AttributeError, LookupError, ValueError, RecursionError) as error:
+            return [Entry(line, kind, {"item": item}, text, str(error))]
+        except MISSHAPEN as error:
             reason = (
                 f"it looks like a {kind} record, but a field has an unexpected shape"
                 f" ({type(error).__name__}); compare it with docs/sources.md"
             )
-            yield Entry(line, kind, None if text else {"item": repr(item)[:10_000]}, text, reason)
-        else:
-            for record in records:
-                if self.path and (stem := body_stem(self.path)):
-                    note(record, "aliases", stem)
-                # BFCL's records depend on their folder, and a line of spans gives many.
-                yield Entry(
-                    line, kind, record, text if len(records) == 1 and kind != "bfcl" else None
-                )
+            return [Entry(line, kind, {"item": item}, text, reason)]
+        # The text identifies a record, unless it gives several or the file's place matters too.
+        if len(records) > 1 or kind == "bfcl" or self.alias:
+            text = None
+        return [Entry(line, kind, record, text) for record in records]
+
+    def _records(self, kind: str, item: Json) -> Iterator[Json]:
+        if kind == "k2vv":
+            return k2vv.read_k2vv(item, self._k2vv_run)
+        if kind == "bfcl":
+            return bfcl.read_result(item, self._bfcl_run, self._bfcl_questions)
+        return _READERS[kind](item)
+
+    @cached_property
+    def _k2vv_run(self) -> str | None:
+        return k2vv.run_name(self.path) if self.path else None
+
+    @cached_property
+    def _bfcl_run(self) -> str:
+        return bfcl.run_name(self.path) if self.path else "bfcl"
+
+    @cached_property
+    def _bfcl_questions(self) -> dict[str, Json]:
+        return bfcl.references(self.path, self.options.references)
 
 
-def body_stem(path: Path) -> str | None:
+def _file_alias(path: Path) -> str | None:
     """`7.request.json` and `7.response.json` are the two halves of one exchange."""
     name = path.name.lower()
-    if "req" not in name and "res" not in name or not name.endswith((".json", ".sse")):
+    if not name.endswith((".json", ".sse", ".ndjson", ".txt")):
         return None
-    for word in ("request", "response"):
-        if word in name and f"{word}s" not in name:
-            return f"file:{path.resolve().parent}/{name.rpartition('.')[0].replace(word, '')}"
-    return None
+    found = _HALF.fullmatch(name.rpartition(".")[0])
+    return f"file:{path.resolve().parent}/{found[1]}{found[2]}" if found else None

@@ -1,11 +1,18 @@
 """Two records of one exchange, made into one. They must complete each other without conflict."""
 
+import re
+from typing import Any
+
 from forensics.domain.exchange import Exchange, Json
 from forensics.domain.messages import said_by
 from forensics.domain.values import same
 from forensics.readers.entry import as_object
 
-# What each of `capture.lacks` is a weakness of. The joined record has it only if its part came
+# A record's note that stops being true once another record brings the response.
+RESPONSE_UNKNOWN = (
+    "vLLM logs no calls for a response that also has content, so what the client got is unknown."
+)
+# What each of `capture.lacks` is a weakness of. The joined record has it only if that part came
 # from a record that had it.
 _WEAKNESS_OF = {
     "reasoning": "response",
@@ -14,118 +21,153 @@ _WEAKNESS_OF = {
     "id": "id",
     "error_message": "error",
 }
+# These are lacking only if every request lacks them, since requests are merged key by key.
+_LACKS_OF_REQUESTS = ("tools", "sampling", "stream")
+_SETTINGS = ("name", "engine_version", "tool_parser", "reasoning_parser", "chat_template")
+_LISTS = ("notes", "irregular", "aliases")
 
 
-def in_conflict(one: Exchange, other: Exchange) -> bool:
-    def differ(left: object, right: object, field: str = "") -> bool:
-        is_cut = field in one.capture.cut or field in other.capture.cut
-        return left is not None and right is not None and left != right and not is_cut
-
-    own_ids = "id" not in one.capture.lacks and "id" not in other.capture.lacks
-    fields = ("name", "engine_version", "tool_parser", "reasoning_parser", "chat_template")
-    served = one.response is not None and other.response is not None
-    asked = [said_by(e.request.messages, "user")[-1:] or None for e in (one, other)]
-    return (
-        (own_ids and differ(one.id, other.id))
-        or any(differ(getattr(one.deployment, f), getattr(other.deployment, f)) for f in fields)
-        or differ(one.deployment.server or None, other.deployment.server or None)
-        or _other_model(one, other)
-        or differ(*asked, "request")
-        or differ(one.request.max_tokens, other.request.max_tokens)
-        and bool(one.request.messages and other.request.messages)
-        and not own_ids
-        or differ(one.prompt, other.prompt, "prompt")
-        or _other_text(one, other)
-        or differ(one.expected, other.expected)
-        or differ(one.error and one.error.status, other.error and other.error.status)
-        or any(
-            a.error
-            and not a.response
-            and (b.response or b.raw_output)
-            and not b.error
-            and not own_ids
-            for a, b in ((one, other), (other, one))
-        )
-        or (served and _other_response(one, other))
-    )
+def in_conflict(one: Exchange, other: Exchange, *, paired_files: bool = False) -> bool:
+    """Whether the two say different things about a part that both hold whole."""
+    cut = {*one.capture.cut, *other.capture.cut}
+    both_named = "id" not in (*one.capture.lacks, *other.capture.lacks)
+    same_id = both_named and one.id is not None and one.id == other.id
+    if both_named and _differ(one.id, other.id):
+        return True
+    if _other_deployment(one, other):
+        return True
+    # A gateway may know a model by an alias, so a server's own id outranks the model's name.
+    is_certain = paired_files or (same_id and len(one.id or "") >= 20)
+    if not is_certain and _differ(_model(one), _model(other)):
+        return True
+    if "request" not in cut and _other_request(one, other, same_id):
+        return True
+    if "prompt" not in cut and _differ(one.prompt, other.prompt):
+        return True
+    if "raw_output" not in cut and _other_text(one.raw_output, other.raw_output):
+        return True
+    if "response" not in cut and _other_response(one, other):
+        return True
+    return _differ(one.expected, other.expected) or _other_ending(one, other, same_id)
 
 
-def _other_model(one: Exchange, other: Exchange) -> bool:
-    """A gateway may know a model by an alias, so a server's own id outranks the name."""
-    names = [(e.deployment.model or "").lower().rpartition("/")[2] for e in (one, other)]
-    unique_id = one.id is not None and one.id == other.id and len(one.id) >= 20
-    return all(names) and names[0] != names[1] and not unique_id
+def _differ(left: Any, right: Any) -> bool:
+    return left is not None and right is not None and left != right
 
 
-def _other_text(one: Exchange, other: Exchange) -> bool:
-    left, right = one.raw_output, other.raw_output
-    if left is None or right is None or "raw_output" in (*one.capture.cut, *other.capture.cut):
+def _other_deployment(one: Exchange, other: Exchange) -> bool:
+    ours, theirs = one.deployment, other.deployment
+    if any(_differ(getattr(ours, field), getattr(theirs, field)) for field in _SETTINGS):
+        return True
+    # An engine without a version may be a gateway's guess.
+    are_sure = all(d.engine_version or d.tool_parser for d in (ours, theirs))
+    return are_sure and _differ(ours.server or None, theirs.server or None)
+
+
+def _model(exchange: Exchange) -> str | None:
+    """Without the maker, or the date that a provider adds to the name that was asked for."""
+    name = (exchange.deployment.model or "").lower().rpartition("/")[2]
+    return re.sub(r"-\d{4}-?\d\d-?\d\d$", "", name) or None
+
+
+def _other_request(one: Exchange, other: Exchange, same_id: bool) -> bool:
+    ours, theirs = one.request, other.request
+    if not ours.messages or not theirs.messages:
+        return False
+    # Loggers join a message's parts in different ways.
+    asked = ["".join("".join(said_by(r.messages, "user")[-1:]).split()) for r in (ours, theirs)]
+    if asked[0] != asked[1]:
+        return True
+    if same_id:
+        return False
+    turns = [len(said_by(request.messages, "assistant")) for request in (ours, theirs)]
+    return turns[0] != turns[1] or _differ(ours.max_tokens, theirs.max_tokens)
+
+
+def _other_text(left: str | None, right: str | None) -> bool:
+    """One log may keep the thinking or the end token that the other leaves out."""
+    if left is None or right is None:
         return False
     return left.strip() not in right and right.strip() not in left
 
 
 def _other_response(one: Exchange, other: Exchange) -> bool:
-    assert one.response and other.response
-    weak = {*one.capture.lacks, *other.capture.lacks, *one.capture.cut, *other.capture.cut}
-    if weak & {"exact_response", "response"}:
+    ours, theirs = one.response, other.response
+    if not ours or not theirs or "exact_response" in (*one.capture.lacks, *other.capture.lacks):
         return False
-    ours, theirs = one.response.calls, other.response.calls
-    equal = len(ours) == len(theirs) and all(
-        a.name == b.name and same(a.arguments, b.arguments)
-        for a, b in zip(ours, theirs, strict=True)
-    )
-    return not equal or one.response.content.strip() != other.response.content.strip()
+    if ours.content.strip() != theirs.content.strip() or len(ours.calls) != len(theirs.calls):
+        return True
+    pairs = zip(ours.calls, theirs.calls, strict=True)
+    return not all(a.name == b.name and same(a.arguments, b.arguments) for a, b in pairs)
+
+
+def _other_ending(one: Exchange, other: Exchange, same_id: bool) -> bool:
+    """A server may log an output for a client that gets an error, but only an id can show it."""
+    if one.error and other.error:
+        return _differ(one.error.status, other.error.status)
+    if not one.error and not other.error:
+        return False
+    rest = other if one.error else one
+    if same_id:
+        return rest.response is not None and "exact_response" not in rest.capture.lacks
+    return bool(rest.response or rest.raw_output)
 
 
 def joined(records: list[Json]) -> Json:
     """Each part comes from the record that has it whole and exact; ties go to the earlier one."""
-    captures = [as_object(record.get("capture")) for record in records]
-
-    def weakness(index: int, key: str) -> tuple[bool, int, bool, int]:
-        lacks = [one for one in captures[index].get("lacks", ()) if _WEAKNESS_OF.get(one) == key]
-        value = records[index][key]
-        no_messages = key == "request" and not as_object(value).get("messages")
-        fuller = -len(value) if key == "raw_output" else 0
-        return key in captures[index].get("cut", ()), len(lacks), no_messages, fuller
-
     result: Json = {}
-    capture: Json = {"cut": [], "lacks": []}
+    cut, lacks = [], []
     for key in dict.fromkeys(key for record in records for key in record if key != "capture"):
-        holders = sorted(
-            (i for i, record in enumerate(records) if record.get(key) is not None),
-            key=lambda i: weakness(i, key),
-        )
+        holders = [record for record in records if record.get(key) is not None]
         if not holders:
             continue
+        holders.sort(key=lambda record: _weakness(record, key))
         best = holders[0]
-        result[key] = records[best][key]
+        result[key] = best[key]
         if key in ("request", "deployment"):
-            # A server's record knows the real model and the effective sampling values.
-            order = (
-                sorted(holders, key=lambda i: "tool_parser" not in records[i][key])
-                if key == "deployment"
-                else holders
-            )
-            result[key] = {k: v for i in reversed(order) for k, v in records[i][key].items()}
-        capture["cut"] += [key] * (key in captures[best].get("cut", ()))
-        capture["lacks"] += [
-            one for one in captures[best].get("lacks", ()) if _WEAKNESS_OF.get(one) == key
-        ]
-    for lacked in ("tools", "sampling", "stream"):
-        capture["lacks"] += [lacked] * all(
-            lacked in c.get("lacks", ()) or "request" not in r
-            for c, r in zip(captures, records, strict=True)
-        )
-    for given in captures:
-        for key, value in given.items():
-            if key in ("notes", "irregular", "aliases"):
-                capture[key] = list(dict.fromkeys([*capture.get(key, ()), *value]))
-            elif key not in ("cut", "lacks"):
-                capture.setdefault(key, value)
+            result[key] = {k: v for record in reversed(holders) for k, v in record[key].items()}
+        if key in _listed(best, "cut"):
+            cut.append(key)
+        lacks += _lacks_of(best, key)
+        # Old vLLM versions log a stream's text from where its thinking ends.
+        if key == "raw_output" and "raw_token_ids" not in best:
+            lacks += [part for part in _listed(best, "lacks") if part == "reasoning"]
+    requests = [record for record in records if "request" in record]
+    for part in _LACKS_OF_REQUESTS:
+        if requests and all(part in _listed(record, "lacks") for record in requests):
+            lacks.append(part)
+    capture = _capture(records) | {"cut": cut, "lacks": list(dict.fromkeys(lacks))}
     if "response" in result:
-        capture["notes"] = [
-            one for one in capture.get("notes", ()) if "what the client got is unknown" not in one
-        ]
-    if {"response", "error", "raw_output"} & result.keys():
+        capture["notes"] = [one for one in capture["notes"] if one != RESPONSE_UNKNOWN]
+    if result.keys() & {"response", "error", "raw_output"}:
         capture.pop("unanswered", None)
     return result | {"capture": {key: value for key, value in capture.items() if value}}
+
+
+def _listed(record: Json, key: str) -> list[str]:
+    return [str(one) for one in as_object(record.get("capture")).get(key) or ()]
+
+
+def _lacks_of(record: Json, key: str) -> list[str]:
+    return [part for part in _listed(record, "lacks") if _WEAKNESS_OF.get(part) == key]
+
+
+def _weakness(record: Json, key: str) -> tuple[bool, bool, int]:
+    """The lower, the better this record's `key` is as evidence."""
+    value, is_cut = record[key], key in _listed(record, "cut")
+    if key == "request":
+        return not value.get("messages"), is_cut, "tools" in _listed(record, "lacks")
+    if key == "deployment":  # a server's own record knows the real model
+        return "tool_parser" not in value, "engine_version" not in value, 0
+    if key == "raw_output":
+        return is_cut, False, -len(value)
+    return is_cut, False, len(_lacks_of(record, key))
+
+
+def _capture(records: list[Json]) -> Json:
+    capture: Json = {}
+    for record in reversed(records):
+        capture |= as_object(record.get("capture"))
+    for key in _LISTS:
+        capture[key] = list(dict.fromkeys(one for r in records for one in _listed(r, key)))
+    return capture

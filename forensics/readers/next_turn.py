@@ -7,38 +7,38 @@ from forensics.domain.messages import text_of
 from forensics.domain.values import decoded_or
 
 _ERROR = re.compile(
-    r"\s*(?:<\w*error>|error\b|exception\b|traceback"
-    r" \(most|\w+(?:Error|Exception):|failed\b|(?:HTTP )?[45]\d\d["
-    r" :]+[A-Za-z]{2,}.{0,40}(?:error|found|unavailable|busy|gateway|time|request|forbidden|unauthori))",
-    re.I,
+    r"""\s*(?: <\w*error> | error\b | exception\b | failed\b | traceback[ ]\(most
+             | \w+(?:Error|Exception):
+             | (?:HTTP[ ])?[45]\d\d[ :]+(?=[A-Za-z]{2}).{0,40}
+               (?:error|found|unavailable|busy|gateway|time|request|forbidden|unauthori) )""",
+    re.IGNORECASE | re.VERBOSE,
 )
+_STATUS_KEYS = ('"error"', '"ok"', '"success"', '"isError"')
 
 
 def error_of(message: Json) -> str | None:
     """The error that a tool message reports. Only plain signs count: the text is free-form."""
     text = text_of(message.get("content"))
-    if message.get("is_error") or _ERROR.match(text):
+    if message.get("is_error") or _ERROR.match(text) or _is_error_object(text):
         return text[:2000] or "error"
-    if text.startswith("{") and any(
-        word in text[:300] for word in ('"error"', '"ok"', '"success"', '"isError"')
-    ):
-        body = decoded_or(text, {})
-        if (
-            body.get("error")
-            or body.get("isError")
-            or False in (body.get("ok"), body.get("success"))
-            or body.get("status") == "error"
-        ):
-            return text[:2000]
     return None
+
+
+def _is_error_object(text: str) -> bool:
+    if not text.startswith("{") or not any(key in text[:300] for key in _STATUS_KEYS):
+        return False
+    body = decoded_or(text, {})
+    if body.get("error") or body.get("isError") or body.get("status") == "error":
+        return True
+    return body.get("ok") is False or body.get("success") is False
 
 
 def last_reply(messages: list[Json]) -> int | None:
     """The position of the assistant's last message."""
-    return next(
-        (i for i in range(len(messages) - 1, -1, -1) if messages[i].get("role") == "assistant"),
-        None,
-    )
+    for position in reversed(range(len(messages))):
+        if messages[position].get("role") == "assistant":
+            return position
+    return None
 
 
 def results_after(messages: list[Json], reply: int) -> list[Json]:

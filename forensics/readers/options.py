@@ -10,6 +10,7 @@ from typing import Any
 
 from forensics.domain.errors import BadArgument, BadRecord
 from forensics.domain.exchange import Json
+from forensics.domain.values import storable
 from forensics.readers.files import decoded_text
 from forensics.readers.record import DEPLOYMENT_FIELDS, to_deployment, whole_number
 from forensics.readers.tokens import find_tokenizer
@@ -38,15 +39,13 @@ def read_options(
     model_dir: str | Path | None,
     columns: dict[str, str],
 ) -> ReadOptions:
-    given, place, folder = (
-        (dict(deployment or {}), "deployment", Path())
-        if not isinstance(deployment, str | Path)
-        else (
-            _read_file(Path(deployment).expanduser()),
-            str(deployment),
-            Path(deployment).expanduser().parent,
-        )
-    )
+    if isinstance(deployment, str | Path):
+        path = Path(deployment).expanduser()
+        given, place, folder = _read_file(path), str(deployment), path.parent
+    elif deployment is None or isinstance(deployment, Mapping):
+        given, place, folder = dict(deployment or {}), "deployment", Path()
+    else:
+        raise BadArgument("`deployment` must be a dict, or the path of a TOML or JSON file.")
     if isinstance(given.get("deployment"), dict):
         given |= given.pop("deployment")
     sections = given.pop("deployments", {})
@@ -57,13 +56,9 @@ def read_options(
             f"{place}: `deployments` must hold one table for each name, as in [deployments.prod]."
         )
     maker = _from_model(str(model_dir)) if model_dir else {}
-    found = (
-        find_tokenizer(str(tokenizer))
-        if tokenizer
-        else model_file(str(model_dir), "tokenizer.json")
-        if model_dir
-        else None
-    )
+    found = find_tokenizer(str(tokenizer)) if tokenizer else None
+    if model_dir and not found:
+        found = model_file(str(model_dir), "tokenizer.json")
     return ReadOptions(
         _checked(given, place, folder),
         {name: _checked(one, f"{place} [{name}]", folder) for name, one in sections.items()},
@@ -90,39 +85,37 @@ def _read_file(path: Path) -> Json:
 def _checked(given: Json, place: str, folder: Path) -> Json:
     fields: Json = {}
     for key, value in given.items():
-        if key not in DEPLOYMENT_FIELDS:
-            near = difflib.get_close_matches(key.lower(), DEPLOYMENT_FIELDS, 1)
-            hint = (
-                f"Did you mean `{near[0]}`?"
-                if near
-                else f"The keys are: {', '.join(DEPLOYMENT_FIELDS)}."
-            )
-            raise BadArgument(f"{place}: `{key}` is not a deployment field. {hint}")
-        if key == "engine_version" and not isinstance(value, str | None):
-            raise BadArgument(
-                f'{place}: write `engine_version` in quotes, as in "0.20.0"; as a number, 0.20'
-                " would be 0.2."
-            )
-        if key == "max_model_len" and value is not None and not whole_number(value):
-            raise BadArgument(
-                f"{place}: `max_model_len` is {value!r}; write a number of tokens, such as 32768."
-            )
+        if problem := _problem(str(key), value):
+            raise BadArgument(f"{place}: {problem}")
         if key.endswith("template") and isinstance(value, str | Path) and value:
-            inline = "{%" in str(value) or "{{" in str(value)
+            is_file = "{%" not in str(value) and "{{" not in str(value)
             template = load_template(
-                folder / value if not inline and (folder / value).exists() else value
+                folder / value if is_file and (folder / value).exists() else value
             )
-            value = template.text
+            fields[key] = template.text
             if template.special_tokens:
                 fields.setdefault("special_tokens", template.special_tokens)
-        fields[key] = (
-            value.strip() if isinstance(value, str) and not key.endswith("template") else value
-        )
+        else:
+            fields[key] = value.strip() if isinstance(value, str) else storable(value)
     try:
         to_deployment(fields)
     except BadRecord as error:
         raise BadArgument(f"{place}: {error}.") from None
     return fields
+
+
+def _problem(key: str, value: Any) -> str | None:
+    if key not in DEPLOYMENT_FIELDS:
+        near = difflib.get_close_matches(key.lower(), DEPLOYMENT_FIELDS, 1)
+        hint = f"Did you mean `{near[0]}`?" if near else f"Use: {', '.join(DEPLOYMENT_FIELDS)}."
+        return f"`{key}` is not a deployment field. {hint}"
+    if key == "engine_version" and not isinstance(value, str | None):
+        return 'write `engine_version` in quotes, as in "0.20.0"; as a number, 0.20 would be 0.2.'
+    if key == "max_model_len" and value is not None and not whole_number(value):
+        return f"`max_model_len` is {value!r}; write a number of tokens, such as 32768."
+    if key.endswith("_parser") and value and not isinstance(value, str):
+        return f'`{key}` is {value!r}; write the value of the server\'s flag, or "none".'
+    return None
 
 
 def _from_model(source: str) -> Json:

@@ -25,6 +25,7 @@ from forensics.formats.declared import json_type
 
 ESSENTIAL = ("request", "response", "error", "raw_output")
 DEPLOYMENT_FIELDS = tuple(field.name for field in fields(Deployment))
+_VLLM_SIGNATURE = re.compile(r"vllm-(\d[\w.+]*)")
 _KINDS = {dict: "an object", list: "a list", str: "a string"}
 
 
@@ -97,21 +98,20 @@ def deployment_fields(record: Json) -> Json:
     """The record's `deployment`, with what its request and response give away."""
     given: Json = checked(record, "deployment", dict) or {}
     known = {key: given[key] for key in DEPLOYMENT_FIELDS if key in given}
-    request, response = (
-        record.get(key) if isinstance(record.get(key), dict) else {}
-        for key in ("request", "response")
-    )
-    assert request is not None and response is not None
-    if not known.get("model") and isinstance(
-        model := request.get("model") or response.get("model"), str
-    ):
-        known["model"] = model
-    fingerprint = str(response.get("system_fingerprint"))
-    if known.get("engine", "vllm") == "vllm" and (
-        found := re.match(r"vllm-(\d[\w.+]*)", fingerprint)
-    ):
-        known = {"engine": "vllm", "engine_version": found[1], **known}
+    request, response = _body(record, "request"), _body(record, "response")
+    if not known.get("model"):
+        model = request.get("model") or response.get("model")
+        if isinstance(model, str):
+            known["model"] = model
+    signature = _VLLM_SIGNATURE.match(str(response.get("system_fingerprint")))
+    if signature and known.get("engine", "vllm") == "vllm":
+        known = {"engine": "vllm", "engine_version": signature[1], **known}
     return known
+
+
+def _body(record: Json, key: str) -> Json:
+    body = record.get(key)
+    return body if isinstance(body, dict) else {}
 
 
 def to_deployment(given: Json) -> Deployment:
@@ -124,7 +124,8 @@ def to_deployment(given: Json) -> Deployment:
         elif key == "max_model_len":
             values[key] = whole_number(value)
         elif key.endswith("_parser"):
-            values[key] = _text(value) if value else NO_PARSER
+            is_none = not value or str(value).lower() == NO_PARSER
+            values[key] = NO_PARSER if is_none else _text(value)
         elif value not in (None, False, ""):
             values[key] = _text(value)
     return Deployment(**values)
@@ -136,19 +137,21 @@ def to_request(body: Json) -> Request:
     if isinstance(choice, dict):
         inner = choice.get("function", choice)
         named = _text(inner.get("name")) if isinstance(inner, dict) else None
-    stop = body.get("stop")
     tools = checked(body, "tools", list, "request.")
+    stops = body["stop"] if isinstance(body.get("stop"), list) else [body.get("stop")]
+    if named:
+        choice = "named"
+    elif choice not in ("none", "required"):
+        choice = "auto"
     return Request(
         body=body,
         messages=_objects(body, "messages", "request."),
         tools=checked(body, "functions", list, "request.") if tools is None else tools,
-        tool_choice="named" if named else choice if choice in ("none", "required") else "auto",
+        tool_choice=choice,
         named_tool=named,
         stream=bool(body.get("stream")) if "stream" in body or body.get("messages") else None,
         max_tokens=whole_number(body.get("max_completion_tokens") or body.get("max_tokens")),
-        stop=tuple(
-            s for s in (stop if isinstance(stop, list) else [stop]) if s and isinstance(s, str)
-        ),
+        stop=tuple(stop for stop in stops if stop and isinstance(stop, str)),
     )
 
 
@@ -157,30 +160,25 @@ def _choices(body: Json) -> list[Response]:
         raise BadRecord("`response` has no `choices`; give the whole chat.completion body")
     usage = checked(body, "usage", dict, "response.") or {}
     choices = _objects(body, "choices", "response.")
-    responses = []
-    for choice in choices:
-        message = checked(choice, "message", dict, "response.choices[].") or {
-            "content": choice.get("text")
-        }
-        _objects(message, "tool_calls", "response.choices[].message.")
-        stop = choice.get("stop_reason", choice.get("matched_stop"))
-        responses.append(
-            Response(
-                content=text_of(message.get("content")),
-                reasoning=reasoning_of(message),
-                calls=calls_of(message),
-                finish_reason=_text(choice.get("finish_reason")),
-                stop_reason=stop if isinstance(stop, str | int) else None,
-                prompt_tokens=whole_number(usage.get("prompt_tokens")) or None,
-                # With several choices the count is their sum, which says nothing about one.
-                completion_tokens=(
-                    whole_number(usage.get("completion_tokens")) or None
-                    if len(choices) == 1
-                    else None
-                ),
-            )
-        )
-    return responses
+    if len(choices) > 1:  # the count is their sum, which says nothing about one
+        usage = {"prompt_tokens": usage.get("prompt_tokens")}
+    return [_choice(choice, usage) for choice in choices]
+
+
+def _choice(choice: Json, usage: Json) -> Response:
+    message = checked(choice, "message", dict, "response.choices[].")
+    message = message or {"content": choice.get("text")}
+    _objects(message, "tool_calls", "response.choices[].message.")
+    stop = choice.get("stop_reason", choice.get("matched_stop"))
+    return Response(
+        content=text_of(message.get("content")),
+        reasoning=reasoning_of(message),
+        calls=calls_of(message),
+        finish_reason=_text(choice.get("finish_reason")),
+        stop_reason=stop if isinstance(stop, str | int) else None,
+        prompt_tokens=whole_number(usage.get("prompt_tokens")) or None,
+        completion_tokens=whole_number(usage.get("completion_tokens")) or None,
+    )
 
 
 def error_in(body: Json) -> Any:
@@ -206,21 +204,20 @@ def _expected(expected: Any) -> Json | None:
         raise BadRecord(
             '`expected` must be {"calls": [...]}; use an empty list where no call is due'
         )
-    calls = []
-    for index, call in enumerate(_objects(expected, "calls", "expected.")):
-        names = call.get("name") if isinstance(call.get("name"), list) else [call.get("name")]
-        if not names or not all(isinstance(name, str) for name in names):
-            raise BadRecord(f"`expected.calls[{index}]` needs a `name`")
-        if isinstance(arguments := call.get("arguments"), str):
-            call = {**call, "arguments": decoded_or(arguments, arguments)}
-        checked(call, "arguments", dict, f"expected.calls[{index}].")
-        if not all(
-            isinstance(key, str)
-            for key in checked(call, "forbid", list, f"expected.calls[{index}].") or ()
-        ):
-            raise BadRecord(f"`expected.calls[{index}].forbid` must list argument names")
-        calls.append(call)
-    return {**expected, "calls": calls}
+    calls = enumerate(_objects(expected, "calls", "expected."))
+    return {**expected, "calls": [_due_call(call, f"expected.calls[{i}]") for i, call in calls]}
+
+
+def _due_call(call: Json, place: str) -> Json:
+    names = call["name"] if isinstance(call.get("name"), list) else [call.get("name")]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise BadRecord(f"`{place}` needs a `name`")
+    if isinstance(arguments := call.get("arguments"), str):
+        call = {**call, "arguments": decoded_or(arguments, arguments)}
+    checked(call, "arguments", dict, f"{place}.")
+    if not all(isinstance(key, str) for key in checked(call, "forbid", list, f"{place}.") or ()):
+        raise BadRecord(f"`{place}.forbid` must list argument names")
+    return call
 
 
 def _tool_result(result: Json) -> ToolResult:
@@ -236,10 +233,13 @@ def _capture(given: Json | None) -> Capture:
         return Capture()
     lists = {
         key: tuple(map(str, checked(given, key, list, "capture.") or ()))
-        for key in ("cut", "lacks", "notes", "irregular")
+        for key in ("cut", "lacks", "notes", "irregular", "aliases")
     }
     return Capture(
-        **lists,
+        cut=lists["cut"],
+        lacks=lists["lacks"],
+        notes=lists["notes"],
+        irregular=lists["irregular"],
         parser_error=checked(given, "parser_error", str, "capture."),
         unanswered=bool(given.get("unanswered")),
         with_special_tokens=checked(given, "with_special_tokens", str, "capture."),

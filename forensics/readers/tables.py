@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import date
 from decimal import Decimal
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -16,53 +17,71 @@ from forensics.readers.entry import Entry, as_object
 from forensics.readers.files import MAX_LINE_BYTES, Line, Unreadable
 from forensics.readers.items import ItemReader
 
+# A header has at least one of these, or a mapped column.
 _TELLING = {
-    "request",
-    "response",
-    "raw_output",
-    "messages",
-    "input",
-    "output",
-    "request_body",
-    "response_body",
-    "proxy_server_request",
-}
-_EMPTY = ("", "null", "none", "nan", "n/a", "na", "\\n")
+    "request", "response", "raw_output", "messages", "input", "output", "request_body",
+    "response_body", "requestBody", "responseBody", "proxy_server_request",
+}  # fmt: skip
+_NULLS = ("", "null", "none", "nan", "n/a", "na", "\\n")
+_EXACT = ("raw_output", "prompt", "content", "reasoning")  # their spaces are evidence
+_HEADER_WITHIN = 30  # lines
+_TOO_DEEP = "the record is nested too deep, or holds itself"
 
 
-def _plain_name(name: str, wanted: set[str]) -> str:
-    name = name.strip().strip('"').strip()
-    return (
-        name
-        if name in wanted or re.search("[a-z][A-Z]", name)
-        else re.sub(r"[\s-]+", "_", name.lower())
-    )
+def _plain_name(name: str, columns: Mapping[str, str]) -> str:
+    """`Raw Output` is `raw_output`. A mapped column takes the mapping's spelling."""
+    name = name[:200].strip().strip('"').strip()
+    plain = re.sub(r"[\s-]+", "_", name.lower())
+    for source in columns.values():
+        for known in (source, source.partition(".")[0]):
+            if plain == re.sub(r"[\s-]+", "_", known.lower()):
+                return known
+    return name if re.search("[a-z][A-Z]", name) else plain
 
 
 def find_header(lines: list[Line], columns: Mapping[str, str]) -> tuple[int, str] | None:
     """The header's position among the lines, and the delimiter. Titles may stand above it."""
-    wanted = {source.partition(".")[0] for source in columns.values()} | set(columns.values())
-    for index, (_, line) in enumerate(lines[:30]):
-        text = line[:5000].decode(errors="replace")
+    telling = _TELLING | {source.partition(".")[0] for source in columns.values()}
+    for index, (_, line) in enumerate(lines[:_HEADER_WITHIN]):
+        text = line[:20_000].decode(errors="replace")
         delimiter = max(",;\t|", key=text.count)
-        names = {_plain_name(name, wanted) for name in text.split(delimiter)}
-        if {name.partition(".")[0] for name in names} & _TELLING or names & wanted:
+        names = {_plain_name(name, columns).partition(".")[0] for name in text.split(delimiter)}
+        if names & telling and "{" not in text:
             return index, delimiter
     return None
 
 
 def read_csv(lines: Iterable[Line], reader: ItemReader) -> Iterator[Entry]:
-    source = iter(lines)
-    head = list(itertools.islice(source, 30))
-    skipped, delimiter = find_header(head, reader.options.columns) or (0, ",")
-    texts = (
-        line.decode(errors="surrogateescape") for _, line in itertools.chain(head[skipped:], source)
-    )
-    rows = csv.reader(texts, delimiter=delimiter, skipinitialspace=delimiter != "\t")
-    wanted = {one.partition(".")[0] for one in reader.options.columns.values()} | set(
-        reader.options.columns.values()
-    )
-    names: list[str] = []
+    source, columns = iter(lines), reader.options.columns
+    head = list(itertools.islice(source, 1000))
+    filled = [line for line in head if line[1].strip()]
+    position, delimiter = find_header(filled, columns) or (0, ",")
+    skipped = head.index(filled[position]) if filled else 0
+    rows = _rows(itertools.chain(head[skipped:], source), delimiter, skipped)
+    _, header, _ = next(rows, (0, [], b""))
+    names = [_plain_name(cell, columns) for cell in header]
+    exact = {*_EXACT, *(columns[key] for key in _EXACT if key in columns)}
+    for line, cells, text in rows:
+        if cells == header or not any(cell.strip() for cell in cells):
+            continue
+        if reason := _fault(names, cells, text):
+            yield Entry(line, "table", text=text, reason=reason)
+        else:
+            yield from reader.read(line, from_row(_row(names, cells, exact)), text)
+
+
+def _rows(
+    lines: Iterable[Line], delimiter: str, skipped: int
+) -> Iterator[tuple[int, list[str], bytes]]:
+    """Each row's first line, its cells, and its text."""
+    taken: list[bytes] = []
+
+    def texts() -> Iterator[str]:
+        for _, line in lines:
+            taken.append(line)
+            yield line.decode(errors="surrogateescape")
+
+    rows = csv.reader(texts(), delimiter=delimiter, skipinitialspace=delimiter != "\t")
     while True:
         line = skipped + rows.line_num + 1
         # The limit is the whole process's, so it is raised only while one row is read.
@@ -75,97 +94,84 @@ def read_csv(lines: Iterable[Line], reader: ItemReader) -> Iterator[Entry]:
             csv.field_size_limit(limit)
         if cells is None:
             return
-        plain = [_plain_name(cell[:200], wanted) for cell in cells]
-        if not names:
-            names = plain
-        elif any(cell.strip() for cell in cells) and plain != names:
-            yield from _read_row(line, names, cells, delimiter, reader)
+        yield line, cells, b"".join(taken).rstrip(b"\r\n")
+        taken.clear()
 
 
-def _read_row(
-    line: int, names: list[str], cells: list[str], delimiter: str, reader: ItemReader
-) -> Iterator[Entry]:
-    text = delimiter.join(cells).encode(errors="surrogateescape")
-    if text.decode(errors="replace") != delimiter.join(cells):
-        yield Entry(
-            line, "table", text=text, reason="the row is not UTF-8; save the file as CSV UTF-8"
-        )
-    elif any(cell.strip() for cell in cells[len(names) :]):
-        yield Entry(
-            line,
-            "table",
-            text=text,
-            reason=(
-                f"the row has {len(cells)} cells and the header {len(names)}; quote cells that hold"
-                " the delimiter"
-            ),
-        )
-    else:
-        exact = ("raw_output", "prompt")
-        row = {
-            name: cell if name in exact else cell.strip()
-            for name, cell in zip(names, cells, strict=False)
-            if name
-        }
-        yield from reader.read(
-            line,
-            from_row(
-                {
-                    k: v
-                    for k, v in row.items()
-                    if v.strip().lower() not in _EMPTY or (k.endswith("_parser") and v)
-                }
-            ),
-            text,
-        )
+def _fault(names: list[str], cells: list[str], text: bytes) -> str | None:
+    try:
+        text.decode()
+    except UnicodeDecodeError:
+        return "the row is not UTF-8; save the file as CSV UTF-8"
+    if any(cell.strip() for cell in cells[len(names) :]):
+        sizes = f"the row has {len(cells)} cells and the header {len(names)}"
+        return f"{sizes}; quote cells that hold the delimiter"
+    if len(cells) < len(names) and text.count(b'"') % 2:
+        return "the row breaks off inside a cell, so it was cut or is still being written"
+    return None
+
+
+def _row(names: list[str], cells: list[str], exact: set[str]) -> dict[str, str]:
+    row = {}
+    for name, cell in zip(names, cells, strict=False):
+        word = cell.strip().lower()
+        # `none` is a value of these: no parser is configured, or no call is allowed.
+        is_value = word == "none" and name.endswith(("_parser", "tool_choice"))
+        if name and (is_value or word not in _NULLS):
+            row[name] = cell if name in exact else cell.strip()
+    return row
 
 
 def read_parquet(path: Path, reader: ItemReader) -> Iterator[Entry]:
     import duckdb
 
     number = 0
+    # DuckDB takes a path for a glob, so its wildcards are escaped.
+    pattern = re.sub(r"[*?\[]", r"[\g<0>]", str(path))
+    query = "SELECT to_json(t)::VARCHAR FROM read_parquet(?, hive_partitioning = false) t"
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
         try:
             connection.execute("SET TimeZone = 'UTC'")
-            connection.execute("SELECT to_json(t)::VARCHAR FROM read_parquet(?) t", [str(path)])
+            connection.execute(query, [pattern])
             while rows := connection.fetchmany(500):
                 for (text,) in rows:
                     number += 1
                     yield from reader.read(number, from_row(_without_nulls(as_object(text))))
         except duckdb.Error as error:
-            raise Unreadable(
-                number + 1, f"the Parquet file cannot be read ({str(error)[:100]}); export it again"
-            ) from None
+            reason = f"the Parquet file cannot be read ({str(error)[:100]}); export it again"
+            raise Unreadable(number + 1, reason) from None
 
 
 def _without_nulls(value: Any) -> Any:
     """Parquet gives every row every key of a nested column, so there null means absent."""
     if isinstance(value, dict):
-        return {k: _without_nulls(v) for k, v in value.items() if v is not None}
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def plain_value(value: Any) -> Any:
     """A Python, NumPy, pandas or pydantic value as JSON would hold it."""
+    if value is None or type(value) in (bool, int):
+        return value
+    if isinstance(value, Enum):
+        return plain_value(value.value)
+    if isinstance(value, str):
+        return storable(str(value))
     if isinstance(value, Mapping):
-        return {str(key): plain_value(item) for key, item in value.items()}
+        return {storable(str(key)): plain_value(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain_value(item) for item in value]
-    if (
-        value is None
-        or type(value).__name__ in ("NAType", "NaTType")
-        or (isinstance(value, float) and not math.isfinite(value))
-    ):
+    if isinstance(value, float | Decimal):
+        return float(value) if math.isfinite(value) else None
+    if type(value).__name__ in ("NAType", "NaTType"):
         return None
-    if isinstance(value, str | bool | int | float):
-        return storable(value)
-    if isinstance(value, date | Decimal):
-        return value.isoformat() if isinstance(value, date) else float(value)
-    if hasattr(value, "model_dump") or hasattr(value, "tolist"):
-        return plain_value(
-            value.model_dump(exclude_unset=True) if hasattr(value, "model_dump") else value.tolist()
-        )
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    if isinstance(value, date):
+        return value.isoformat()
+    if hasattr(value, "model_dump"):
+        return plain_value(value.model_dump(exclude_unset=True))
+    if hasattr(value, "tolist"):
+        return plain_value(value.tolist())
+    return value.decode(errors="replace") if isinstance(value, bytes) else storable(str(value))
 
 
 def read_rows(rows: Iterable[Any], is_table: bool, reader: ItemReader) -> Iterator[Entry]:
@@ -173,8 +179,6 @@ def read_rows(rows: Iterable[Any], is_table: bool, reader: ItemReader) -> Iterat
         try:
             item = plain_value(row)
         except RecursionError:
-            yield Entry(
-                number, "native", text=b"", reason="the record is nested too deep, or holds itself"
-            )
+            yield Entry(number, "native", text=b"", reason=_TOO_DEEP)
         else:
             yield from reader.read(number, from_row(item) if is_table else item)

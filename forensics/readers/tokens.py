@@ -1,16 +1,20 @@
 """Raw text and prompts, recovered from token ids."""
 
+import re
 from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from forensics.domain.errors import BadArgument
-from forensics.domain.exchange import Json
-from forensics.domain.messages import text_of
+from forensics.domain.exchange import Exchange, Json
 from forensics.formats.reading import END_OF_TURN
-from forensics.readers.entry import as_object, note, objects
+from forensics.readers.entry import as_object, note
+from forensics.readers.record import to_exchange
 from forensics.templates.sources import model_file
+
+_NOT_THIS_MODELS = "The tokenizer does not fit the logged token ids, so it was not used."
+_COUNTED = "The output has exactly `max_tokens` tokens, so it is taken to be cut (inferred)."
 
 
 def find_tokenizer(source: str) -> Path:
@@ -30,82 +34,113 @@ def load_tokenizer(path: str) -> Any:
     from tokenizers import Tokenizer
 
     try:
-        return Tokenizer.from_file(path)
-    except Exception as error:
+        tokenizer: Any = Tokenizer.from_file(path)
+        # From tokenizers 1.0 on, only a compiled tokenizer decodes.
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+    except Exception as error:  # before 1.0, the library raises nothing narrower
         raise BadArgument(
             f"{path} is not a tokenizer.json ({error}). Give the file of that name from the model."
         ) from None
 
 
-def _ids(value: Any) -> list[int] | None:
-    valid = (
-        isinstance(value, list)
-        and value
-        and all(type(token) is int and 0 <= token < 2**31 for token in value)
-    )
-    return value if valid else None
-
-
 def decode_tokens(record: Json, tokenizer_path: str) -> Json:
-    """The record with text in place of ids, where it has ids and no text."""
-    cut = as_object(record.get("capture")).get("cut") or ()
-    prompt_ids = (
-        _ids(record.get("prompt_token_ids"))
-        if record.get("prompt") is None or "prompt" in cut
-        else None
-    )
-    ids = _ids(record.get("raw_token_ids")) if "raw_token_ids" not in cut else None
-    if not (prompt_ids or ids):
+    """The record with text in place of ids, where it has ids and no whole text."""
+    if not record.keys() & {"raw_token_ids", "prompt_token_ids", "raw_output"}:
         return record
-    tokenizer, record = load_tokenizer(tokenizer_path), dict(record)
-    capture = record["capture"] = dict(as_object(record.get("capture")))
-    if any(tokenizer.id_to_token(token) is None for token in {*(prompt_ids or ()), *(ids or ())}):
-        note(
-            record,
-            "notes",
-            "The tokenizer lacks some of the logged token ids, so it is not this model's and was"
-            " not used.",
-        )
+    exchange, tokenizer = to_exchange(record), load_tokenizer(tokenizer_path)
+    cut = exchange.capture.cut
+    ids = [] if "raw_token_ids" in cut else _ids(record.get("raw_token_ids"))
+    needs_prompt = exchange.prompt is None or "prompt" in cut
+    prompt_ids = _ids(record.get("prompt_token_ids")) if needs_prompt else []
+    record = {**record, "capture": dict(as_object(record.get("capture")))}
+    if not _fits(tokenizer, ids, prompt_ids, exchange):
+        note(record, "notes", _NOT_THIS_MODELS)
         return record
     if prompt_ids:
-        record["prompt"] = tokenizer.decode(prompt_ids, skip_special_tokens=False)
+        _restore(record, "prompt", tokenizer.decode(prompt_ids, skip_special_tokens=False))
         del record["prompt_token_ids"]
-        capture["cut"] = [field for field in cut if field != "prompt"]
     if ids:
-        _add_output(record, capture, ids, tokenizer)
+        _add_output(record, exchange, ids, tokenizer)
+    elif _fills_the_budget(exchange, tokenizer):
+        record["raw_finish_reason"] = "length"
+        note(record, "notes", _COUNTED)
+    if notes := record["capture"].get("notes"):
+        record["capture"]["notes"] = [one for one in notes if one != _NOT_THIS_MODELS]
     return record
 
 
-def _add_output(record: Json, capture: Json, ids: list[int], tokenizer: Any) -> None:
+def _ids(value: Any) -> list[int]:
+    if isinstance(value, list) and all(type(one) is int and 0 <= one < 2**31 for one in value):
+        return value
+    return []
+
+
+def _fits(tokenizer: Any, ids: list[int], prompt_ids: list[int], exchange: Exchange) -> bool:
+    """Another model's tokenizer decodes to nonsense, which would pass for the model's own."""
+    if any(tokenizer.id_to_token(token) is None for token in {*ids, *prompt_ids}):
+        return False
+    response = exchange.response
+    known = [exchange.raw_output or ""]
+    if response:
+        known += [response.content, response.reasoning]
+        known += [f"{call.name} {call.arguments}" for call in response.calls]
+    words = [word for word in re.findall(r"\w{3,}", " ".join(known)[:2000]) if not word.isdigit()]
+    if not ids or len(words) < 3:
+        return True
+    text = tokenizer.decode(ids, skip_special_tokens=False)
+    return 4 * sum(word in text for word in words) >= len(words)
+
+
+def _fills_the_budget(exchange: Exchange, tokenizer: Any) -> bool:
+    """vLLM logs a stream's text with no finish reason and no count, so the tokens are counted."""
+    text, budget = exchange.raw_output, exchange.request.max_tokens
+    ending_is_known = exchange.raw_finish_reason or exchange.response
+    if ending_is_known or exchange.capture.completion_tokens or not text or not budget:
+        return False
+    if len(text.encode()) < budget or "raw_output" in exchange.capture.cut:
+        return False
+    try:
+        ids = tokenizer.encode(text, add_special_tokens=False).ids
+    except Exception:  # one that was made to decode only
+        return False
+    return len(ids) == budget
+
+
+def _restore(record: Json, key: str, text: str) -> None:
+    record[key] = text
+    if cut := record["capture"].get("cut"):
+        record["capture"]["cut"] = [field for field in cut if field != key]
+
+
+def _add_output(record: Json, exchange: Exchange, ids: list[int], tokenizer: Any) -> None:
     # The ids end with the token that stopped generation, which the parsers never saw.
-    if ended := tokenizer.decode(ids[-1:], skip_special_tokens=False) in END_OF_TURN:
+    ended = tokenizer.decode(ids[-1:], skip_special_tokens=False) in END_OF_TURN
+    if ended:
         ids = ids[:-1]
-    full, plain = (tokenizer.decode(ids, skip_special_tokens=skip) for skip in (False, True))
-    choice = next(iter(objects(as_object(record.get("response")).get("choices"))), {})
-    request, message = as_object(record.get("request")), as_object(choice.get("message"))
+    full = tokenizer.decode(ids, skip_special_tokens=False)
+    plain = tokenizer.decode(ids, skip_special_tokens=True)
     if full != plain:
-        capture["with_special_tokens"] = full
-    if record.get("raw_output") is not None and "raw_output" not in capture.get("cut", ()):
+        record["capture"]["with_special_tokens"] = full
+    if exchange.raw_output is not None and "raw_output" not in exchange.capture.cut:
         return
-    delivered = "".join(
-        text_of(message.get(key)) for key in ("reasoning", "reasoning_content", "content")
-    )
-    skipped = (
-        not message.get("tool_calls")
-        and bool(plain.strip())
-        and delivered.rstrip().endswith(plain.strip()[-80:])
-        and not delivered.rstrip().endswith(full.strip()[-80:])
-    )
+    skipped = _specials_were_skipped(exchange, full.strip(), plain.strip())
     text = plain if skipped else full
-    stops = request.get("stop") if isinstance(request.get("stop"), list) else [request.get("stop")]
-    for stop in (stop for stop in stops or () if isinstance(stop, str) and stop):
+    for stop in exchange.request.stop:
         text = text.partition(stop)[0]
-    record["raw_output"] = text
-    capture["cut"] = [field for field in capture.get("cut", ()) if field != "raw_output"]
+    _restore(record, "raw_output", text)
     if ended:
         record.setdefault("raw_finish_reason", "stop")
     if sizes := _ids(record.get("raw_token_chunks")):
         record["raw_chunks"] = _chunks(text, ids, sizes, tokenizer, skipped)
+
+
+def _specials_were_skipped(exchange: Exchange, full: str, plain: str) -> bool:
+    """They were if the client got no call, and text that ends as it does without them."""
+    response = exchange.response
+    if response is None or response.calls or not plain:
+        return False
+    delivered = (response.reasoning + response.content).rstrip()
+    return delivered.endswith(plain[-80:]) and not delivered.endswith(full[-80:])
 
 
 def _chunks(text: str, ids: list[int], sizes: list[int], tokenizer: Any, skip: bool) -> list[str]:
@@ -116,4 +151,6 @@ def _chunks(text: str, ids: list[int], sizes: list[int], tokenizer: Any, skip: b
         if piece and text.startswith(piece, position):
             chunks.append(piece)
             done, position = end, position + len(piece)
+        elif end - done > 64:  # this tokenizer's pieces do not add up to its text
+            break
     return [*chunks, text[position:]] if position < len(text) else chunks

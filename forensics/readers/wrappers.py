@@ -2,61 +2,82 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from forensics.domain.errors import BadRecord
-from forensics.readers.entry import as_object, parse_json
+from forensics.readers.entry import as_object
 from forensics.readers.files import MAX_LINE_BYTES, Line
 
-# The line's number in the file, its text, and the runtime's timestamp and replica, if any.
-Unwrapped = tuple[int, bytes, str | None, bytes]
-
-_TIME = rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)"
-_CRI = re.compile(rb"(" + _TIME + rb") (stdout|stderr) ([PF]) ?")
+_TIME = rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:?\d\d)"
+_CRI = re.compile(rb"(?P<time>%b) (?P<stream>stdout|stderr) (?P<tag>[PF]) ?" % _TIME)
 _PREFIX = re.compile(
-    rb"(?P<replica>\[pod/[^\]]+\] |[\w.-]+ +\| |[A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d \S+"
-    rb" [\w.-]+\[\d+\]: )?(?:(?P<time>" + _TIME + rb") )?"
+    rb"""(?: (?P<kubectl> \[pod/[^\]]+\] )[ ]
+           | (?P<compose> [\w.-]{1,200} )[ ]+\|[ ]
+           | (?: [A-Z][a-z]{2}[ ][ \d]\d[ ]\d\d:\d\d:\d\d | %b )[ ] (?P<journal> \S+[ ][\w.@-]+ )\[\d+\]:[ ]
+         )? (?: (?P<time> %b )[ ] )?"""
+    % (_TIME, _TIME),
+    re.VERBOSE,
 )
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*[A-Za-z]")
+_DOCKER_KEYS = {"log", "stream", "time", "attrs"}
+
+
+class Unwrapped(NamedTuple):
+    number: int  # in the file, of the line's first part
+    text: bytes
+    time: str | None = None  # by the runtime's clock
+    replica: bytes = b""
+
+
+class _Part(NamedTuple):
+    text: bytes
+    time: str | None = None
+    stream: str = ""
+    is_last: bool = True
 
 
 def is_wrapped(lines: list[Line]) -> bool:
-    return any(
-        text != line
-        for (_, line), (_, text, _, _) in zip(lines[:20], unwrap(lines[:20]), strict=False)
-    )
+    head = lines[:20]
+    return [line for _, line in head] != [line.text for line in unwrap(head)]
 
 
 def unwrap(lines: Iterable[Line]) -> Iterator[Unwrapped]:
     """Long lines are split by Docker and CRI, and are put together again here."""
-    partial: dict[bytes, tuple[int, bytearray]] = {}
+    unfinished: dict[str, tuple[int, bytearray]] = {}
     for number, line in lines:
-        time, stream, complete = None, b"", True
-        if line.startswith(b'{"log":') or (
-            line.startswith(b"{") and b'"stream":"std' in line[-120:]
-        ):
-            try:
-                item = as_object(parse_json(line))
-            except BadRecord:
-                item = {}
-            if isinstance(item.get("log"), str):
-                line, time, stream = (
-                    item["log"].encode(),
-                    item.get("time"),
-                    str(item.get("stream")).encode(),
-                )
-                complete = line.endswith(b"\n")
-        elif cri := _CRI.match(line):
-            time, stream, complete = cri[1].decode(), cri[2], cri[3] == b"F"
-            line = line[cri.end() :] if complete else line[cri.end() :].removesuffix(b"\n")
-        if stream in partial or not complete:
-            number, gathered = partial.setdefault(stream, (number, bytearray()))
-            gathered += line
-            if not complete and len(gathered) < MAX_LINE_BYTES:
+        part = _docker_part(line) or _cri_part(line) or _Part(line)
+        text = part.text
+        if part.stream in unfinished or not part.is_last:
+            number, gathered = unfinished.setdefault(part.stream, (number, bytearray()))
+            gathered += text
+            if not part.is_last and len(gathered) < MAX_LINE_BYTES:
                 continue
-            line = bytes(partial.pop(stream)[1])
-        yield _without_prefix(number, line, time)
-    for number, gathered in partial.values():
+            text = bytes(unfinished.pop(part.stream)[1])
+        yield _without_prefix(number, text, part.time)
+    for number, gathered in unfinished.values():
         yield _without_prefix(number, bytes(gathered), None)
+
+
+def _docker_part(line: bytes) -> _Part | None:
+    if not line.startswith(b"{") or b'"log"' not in line:
+        return None
+    item = as_object(line.decode(errors="replace"))
+    if not isinstance(item.get("log"), str) or "request" in item or "stream" not in item:
+        return None
+    text = item["log"].encode()
+    # Collectors such as Fluent Bit add keys, join the parts and drop the line break.
+    if not text.endswith(b"\n") and not item.keys() <= _DOCKER_KEYS:
+        text += b"\n"
+    time = item.get("time") if isinstance(item.get("time"), str) else None
+    return _Part(text, time, str(item["stream"]), text.endswith(b"\n"))
+
+
+def _cri_part(line: bytes) -> _Part | None:
+    if not (found := _CRI.match(line)):
+        return None
+    text, is_last = line[found.end() :], found["tag"] == b"F"
+    if not is_last:
+        text = text.removesuffix(b"\n").removesuffix(b"\r")
+    return _Part(text, found["time"].decode(), found["stream"].decode(), is_last)
 
 
 def _without_prefix(number: int, line: bytes, time: str | None) -> Unwrapped:
@@ -64,13 +85,8 @@ def _without_prefix(number: int, line: bytes, time: str | None) -> Unwrapped:
         line = _COLOUR.sub(b"", line)
     prefix = _PREFIX.match(line)
     if not prefix or not prefix.end():
-        return number, line, time, b""
-    replica = prefix["replica"] or b""
-    # A journal's prefix holds the time too, so only its host and process tell replicas apart.
-    replica = replica[16:] if replica.endswith(b"]: ") else replica
-    return (
-        number,
-        line[prefix.end() :],
-        prefix["time"].decode() if prefix["time"] else time,
-        replica,
-    )
+        return Unwrapped(number, line, time)
+    replica = prefix["kubectl"] or prefix["compose"] or prefix["journal"] or b""
+    if prefix["time"]:
+        time = prefix["time"].decode()
+    return Unwrapped(number, line[prefix.end() :], time, replica)

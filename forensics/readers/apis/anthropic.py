@@ -1,74 +1,54 @@
 """Anthropic's Messages API."""
 
-from typing import Any
-
 from forensics.domain.exchange import Json
 from forensics.domain.messages import text_of
-from forensics.readers.entry import as_object, completion, objects, present, tool_call
+from forensics.readers.entry import (
+    as_object,
+    completion,
+    function_tool,
+    objects,
+    present,
+    tool_call,
+)
 
 _FINISH = {
     "tool_use": "tool_calls",
     "max_tokens": "length",
+    "model_context_window_exceeded": "length",
     "end_turn": "stop",
     "stop_sequence": "stop",
 }
 _CHOICE = {"any": "required", "none": "none", "auto": "auto"}
+_RENAMED = ("system", "stop_sequences", "tools", "tool_choice")
+_DELTAS = {"text": "text", "thinking": "thinking", "partial_json": "input"}
+_INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 def is_request(body: Json) -> bool:
     tools = body.get("tools")
     if isinstance(tools, list) and tools and isinstance(tools[0], dict):
-        return "input_schema" in tools[0]
-    blocks = (
-        b
-        for m in objects(body.get("messages"))
-        if isinstance(m.get("content"), list)
-        for b in objects(m["content"])
-    )
-    return "messages" in body and (
-        "system" in body or any(b.get("type") in ("tool_use", "tool_result") for b in blocks)
+        return "function" not in tools[0] and any("input_schema" in t for t in objects(tools))
+    if "messages" in body and ("system" in body or "stop_sequences" in body):
+        return True
+    return any(
+        block.get("type") in ("tool_use", "tool_result")
+        for message in objects(body.get("messages"))
+        if isinstance(message.get("content"), list)
+        for block in objects(message["content"])
     )
 
 
 def to_request(body: Json) -> Json:
-    messages = (
-        [{"role": "system", "content": text_of(body["system"])}] if body.get("system") else []
-    )
-    for message in objects(body.get("messages")):
-        blocks = (
-            objects(message.get("content")) if isinstance(message.get("content"), list) else None
-        )
-        if blocks is None:
-            messages.append(message)
-            continue
-        messages += [
-            {"role": "tool", "content": text_of(block.get("content"))}
-            | present(tool_call_id=block.get("tool_use_id"), is_error=block.get("is_error"))
-            for block in blocks
-            if block.get("type") == "tool_result"
-        ]
-        if rest := [block for block in blocks if block.get("type") != "tool_result"]:
-            messages.append({"role": message.get("role"), **_message(rest)})  # type: ignore[dict-item]
+    messages = [one for given in objects(body.get("messages")) for one in _messages(given)]
+    if body.get("system"):
+        messages.insert(0, {"role": "system", "content": text_of(body["system"])})
     tools = [
-        {
-            "type": "function",
-            "function": present(
-                name=t.get("name"),
-                description=t.get("description"),
-                parameters=t.get("input_schema"),
-                strict=t.get("strict"),
-            ),
-        }
+        function_tool(t.get("name"), t.get("description"), t.get("input_schema"), t.get("strict"))
         for t in objects(body.get("tools"))
     ]
     choice = as_object(body.get("tool_choice"))
     named = {"type": "function", "function": {"name": choice.get("name")}}
-    kept = {
-        k: v
-        for k, v in body.items()
-        if k not in ("system", "stop_sequences", "tools", "tool_choice")
-    }
-    return kept | present(
+    return {key: value for key, value in body.items() if key not in _RENAMED} | present(
         messages=messages,
         tools=tools or None,
         stop=body.get("stop_sequences"),
@@ -77,17 +57,30 @@ def to_request(body: Json) -> Json:
     )
 
 
+def _messages(message: Json) -> list[Json]:
+    """Tool results are blocks of a user's message here, and messages of their own in chat."""
+    if not isinstance(message.get("content"), list):
+        return [message]
+    messages, rest = [], []
+    for block in objects(message["content"]):
+        if block.get("type") == "tool_result":
+            result = present(tool_call_id=block.get("tool_use_id"), is_error=block.get("is_error"))
+            messages.append({"role": "tool", "content": text_of(block.get("content")), **result})
+        else:
+            rest.append(block)
+    if rest:
+        messages.append({"role": message.get("role"), **_message(rest)})
+    return messages
+
+
 def _message(blocks: list[Json]) -> Json:
     calls = [
-        tool_call(b.get("id"), b.get("name"), b.get("input"))
-        for b in blocks
-        if b.get("type") == "tool_use"
+        tool_call(block.get("id"), block.get("name"), block.get("input"))
+        for block in blocks
+        if block.get("type") == "tool_use"
     ]
     thinking = "".join(str(block.get("thinking") or "") for block in blocks)
-    return {
-        "content": text_of(blocks),
-        **present(tool_calls=calls or None, reasoning=thinking or None),
-    }
+    return present(content=text_of(blocks), tool_calls=calls or None, reasoning=thinking or None)
 
 
 def is_response(body: Json) -> bool:
@@ -96,16 +89,11 @@ def is_response(body: Json) -> bool:
 
 def to_response(body: Json) -> Json:
     usage = as_object(body.get("usage"))
-    counts = [
-        usage.get(key)
-        for key in ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-    ]
-    tokens = (sum(n for n in counts if isinstance(n, int)) or None, usage.get("output_tokens"))
-    finish = _FINISH.get(str(body.get("stop_reason")), body.get("stop_reason"))
+    read = sum(usage[key] for key in _INPUT_COUNTS if isinstance(usage.get(key), int))
     response = completion(
         _message(objects(body["content"])),
-        finish,
-        tokens,
+        _FINISH.get(str(body.get("stop_reason")), body.get("stop_reason")),
+        (read or None, usage.get("output_tokens")),
         id=body.get("id"),
         model=body.get("model"),
     )
@@ -115,27 +103,27 @@ def to_response(body: Json) -> Json:
 
 def fold(events: list[Json]) -> Json:
     """A stream keeps malformed arguments as text, which a whole response cannot."""
-    body: Json = {"type": "message", "usage": {}}
-    blocks: dict[Any, Json] = {}
+    body: Json = {}
+    blocks: dict[str, Json] = {}
     for event in events:
-        delta, index = as_object(event.get("delta")), str(event.get("index"))
-        if event.get("type") == "error":
+        kind, index = event.get("type"), str(event.get("index"))
+        delta = as_object(event.get("delta"))
+        if kind == "error":
             return event
-        if event.get("type") == "message_start":
+        if kind == "message_start":
             body |= as_object(event.get("message"))
-        elif event.get("type") == "content_block_start":
+        elif kind == "content_block_start":
             blocks[index] = dict(as_object(event.get("content_block")))
-        elif event.get("type") == "content_block_delta" and index in blocks:
-            for source, target in (
-                ("text", "text"),
-                ("thinking", "thinking"),
-                ("partial_json", "input"),
-            ):
-                if delta.get(source):
-                    so_far = blocks[index].get(target)
-                    blocks[index][target] = (so_far if isinstance(so_far, str) else "") + str(
-                        delta[source]
-                    )
-        elif event.get("type") == "message_delta":
-            body |= delta | {"usage": as_object(body.get("usage")) | as_object(event.get("usage"))}
-    return body | {"content": list(blocks.values())}
+        elif kind == "content_block_delta" and index in blocks:
+            _extend(blocks[index], delta)
+        elif kind == "message_delta":
+            usage = as_object(body.get("usage")) | present(**as_object(event.get("usage")))
+            body |= delta | {"usage": usage}
+    return body | {"type": "message", "content": list(blocks.values())}
+
+
+def _extend(block: Json, delta: Json) -> None:
+    for source, target in _DELTAS.items():
+        if delta.get(source):
+            so_far = block[target] if isinstance(block.get(target), str) else ""
+            block[target] = so_far + str(delta[source])

@@ -8,6 +8,11 @@ def is_request(body: Json) -> bool:
     return isinstance(body.get("options"), dict) or "keep_alive" in body or "think" in body
 
 
+def deployment(request: Json) -> Json:
+    window = as_object(request.get("options")).get("num_ctx")
+    return present(engine="ollama", max_model_len=window)
+
+
 def to_request(body: Json) -> Json:
     options = dict(as_object(body.get("options")))
     budget = options.pop("num_predict", None)
@@ -17,44 +22,38 @@ def to_request(body: Json) -> Json:
 
 
 def is_response(body: Json) -> bool:
-    return (
-        "done" in body
-        and "model" in body
-        and ("message" in body or isinstance(body.get("response"), str))
-    )
+    has_output = "message" in body or isinstance(body.get("response"), str)
+    return "done" in body and "model" in body and has_output
 
 
 def to_response(body: Json) -> Json:
-    return fold([body])
+    given = _message(body)
+    calls = []
+    for call in objects(given.get("tool_calls")):
+        function = as_object(call.get("function"))
+        calls.append(tool_call(call.get("id"), function.get("name"), function.get("arguments")))
+    message = present(content=given.get("content"), reasoning=given.get("thinking"))
+    return completion(
+        message | {"tool_calls": calls},
+        body.get("done_reason"),
+        (body.get("prompt_eval_count"), body.get("eval_count")),
+        model=body.get("model"),
+        created=body.get("created_at"),
+    )
 
 
 def fold(events: list[Json]) -> Json:
-    parts = [
-        as_object(event.get("message"))
-        or {"content": event.get("response"), "thinking": event.get("thinking")}
-        for event in events
-    ]
-    functions = [
-        (call.get("id"), as_object(call.get("function")))
-        for part in parts
-        for call in objects(part.get("tool_calls"))
-    ]
-    last = events[-1]
-    if last.get("error"):
-        return last
-    message = {
-        "content": "".join(str(part.get("content") or "") for part in parts),
-        "reasoning": "".join(str(part.get("thinking") or "") for part in parts),
-        "tool_calls": [
-            tool_call(call_id, f.get("name"), f.get("arguments")) for call_id, f in functions
-        ],
+    """A stream's lines as one response. Calls come whole, and the last line has the counts."""
+    if events[-1].get("error"):
+        return events[-1]
+    parts = [_message(event) for event in events]
+    message: Json = {
+        key: "".join(str(part.get(key) or "") for part in parts) for key in ("content", "thinking")
     }
-    tokens = (last.get("prompt_eval_count"), last.get("eval_count"))
-    return completion(
-        message,
-        last.get("done_reason"),
-        tokens,
-        model=last.get("model"),
-        created=last.get("created_at"),
-        engine="ollama",
-    )
+    message["tool_calls"] = [call for part in parts for call in objects(part.get("tool_calls"))]
+    return events[0] | events[-1] | {"message": message}
+
+
+def _message(body: Json) -> Json:
+    generated = {"content": body.get("response"), "thinking": body.get("thinking")}
+    return as_object(body.get("message")) or generated

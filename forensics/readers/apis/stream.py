@@ -1,14 +1,13 @@
 """Server-sent events, folded as a client would fold them. Irregularities are kept as evidence."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 from forensics.domain.errors import BadRecord
 from forensics.domain.exchange import Json
+from forensics.domain.quoting import as_json
 from forensics.formats.literals import PYTHON, LiteralError, read_value
-from forensics.readers.entry import as_object, objects, parse_json
+from forensics.readers.entry import as_object, objects, parse_json, tool_call
 
 _TEXTS = ("content", "reasoning", "reasoning_content")
 
@@ -23,11 +22,17 @@ def is_sse(text: str) -> bool:
     return re.search(r"""^(?:b["'])?data: ?[{\[]""", text[:4000], re.M) is not None
 
 
+def is_stream(text: str) -> bool:
+    """Server-sent events, or Ollama's lines of JSON."""
+    return is_sse(text) or (text.startswith('{"model"') and '"done":' in text[:4000])
+
+
 def parse_sse(text: str) -> Stream:
     if text.lstrip().startswith(("b'", 'b"')):
         text = "\n".join(map(_from_bytes_repr, text.split("\n")))
     stream = Stream()
     for line in text.split("\n"):
+        line = line.lstrip()
         data = line.removeprefix("data:").strip()
         if line.startswith(("data:", "{")) and data and data != "[DONE]":
             try:
@@ -48,11 +53,14 @@ def _from_bytes_repr(line: str) -> str:
 
 def fold_chat(stream: Stream) -> Json:
     body: Json = {}
-    choices: dict[Any, _Choice] = {}
+    choices: dict[str, _Choice] = {}
     for event in stream.events:
         body |= {k: v for k, v in event.items() if v is not None and k not in ("choices", "object")}
         for piece in objects(event.get("choices")):
-            choices.setdefault(str(piece.get("index") or 0), _Choice(stream.irregular)).add(piece)
+            index = str(piece.get("index") or 0)
+            if index not in choices:
+                choices[index] = _Choice(stream.irregular)
+            choices[index].add(piece)
     if choices:
         body["choices"] = [choices[index].folded() for index in sorted(choices)]
     return body
@@ -74,6 +82,8 @@ class _Choice:
                 self.texts.setdefault(key, []).append(delta[key])
         for part in objects(delta.get("tool_calls")):
             self._add_call(part)
+        if function := as_object(delta.get("function_call")):
+            self._add_call({"index": 0, "function": function})
         if isinstance(ids := piece.get("token_ids"), list) and ids:
             self.token_chunks.append(ids)
         self.logprobs += objects(as_object(piece.get("logprobs")).get("content"))
@@ -85,41 +95,31 @@ class _Choice:
         function = as_object(part.get("function"))
         if part.get("index") is None:
             self.irregular.append("a call's delta has no index")
-        call = self.calls.setdefault(
-            str(part.get("index") or 0), {"id": None, "name": "", "arguments": []}
-        )
+        index = str(part.get("index") or 0)
+        call = self.calls.setdefault(index, {"id": None, "name": "", "arguments": []})
         if part.get("id") and call["id"] not in (None, part["id"]) and function.get("name"):
             self.irregular.append("two calls share one index")
         elif function.get("name") and function["name"] == call["name"]:
             self.irregular.append("a call's name is sent twice")
         call["id"] = call["id"] or part.get("id")
         call["name"] += str(function.get("name") or "")
-        call["arguments"].append(str(function.get("arguments") or ""))
+        if (piece := function.get("arguments")) is not None:
+            call["arguments"].append(piece if isinstance(piece, str) else as_json(piece))
 
     def folded(self) -> Json:
-        message: Json = {
-            "role": "assistant",
-            **{key: "".join(parts) for key, parts in self.texts.items()},
-        }
+        message: Json = {"role": "assistant"}
+        message |= {key: "".join(parts) for key, parts in self.texts.items()}
         if self.calls:
             message["tool_calls"] = [
-                {
-                    "id": c["id"],
-                    "type": "function",
-                    "function": {"name": c["name"], "arguments": "".join(c["arguments"])},
-                }
-                for c in self.calls.values()
+                tool_call(call["id"], call["name"], "".join(call["arguments"]))
+                for call in self.calls.values()
             ]
         if self.rest.get("finish_reason") is None:
             self.irregular.append("it has no finish reason")
         choice = {**self.rest, "message": message}
         if self.token_chunks:
-            choice["token_ids"] = list(_flat(self.token_chunks))
+            choice["token_ids"] = [token for chunk in self.token_chunks for token in chunk]
             choice["token_chunks"] = list(map(len, self.token_chunks))
         if self.logprobs:
             choice["logprobs"] = {"content": self.logprobs}
         return choice
-
-
-def _flat(chunks: list[list[int]]) -> Iterable[int]:
-    return (token for chunk in chunks for token in chunk)

@@ -1,123 +1,118 @@
-"""Native records, request and response pairs under their usual names, and OpenAI batch files."""
+"""Native records, request and response pairs under their usual names, and bodies by themselves."""
 
 from collections.abc import Iterator
+from typing import Any
 
+from forensics.domain.errors import BadRecord
 from forensics.domain.exchange import Json
 from forensics.readers.apis.bodies import exchange_record, is_request, is_response
-from forensics.readers.apis.stream import is_sse
-from forensics.readers.entry import as_object, first_of, note, objects, present, unpacked
-from forensics.readers.record import ESSENTIAL
+from forensics.readers.apis.stream import is_stream
+from forensics.readers.entry import as_object, first_of, objects, present, unpacked
+from forensics.readers.record import DEPLOYMENT_FIELDS, to_time, whole_number
 
-_REQUEST = (
-    "request",
-    "request_body",
-    "requestBody",
-    "req",
-    "request_json",
-    "input",
-    "kwargs",
-    "payload",
-    "params",
-    "body",
-)
-_RESPONSE = (
-    "response",
-    "response_body",
-    "responseBody",
-    "res",
-    "resp",
-    "response_json",
-    "output",
-    "completion",
-    "result",
-    "body",
-    "sse",
-    "stream",
-    "chunks",
-    "events",
-)
-_TIME = ("timestamp", "time", "ts", "@timestamp", "created_at", "start_time", "startTime")
-_STATUS = ("status", "status_code", "statusCode", "http_status", "response_status")
+# Each in the order in which they are tried. The value's shape decides, not the name alone.
+_REQUEST_KEYS = (
+    "request_body", "requestBody", "req", "req_body", "request_json", "request_data", "input",
+    "inputs", "kwargs", "payload", "params", "body",
+)  # fmt: skip
+_RESPONSE_KEYS = (
+    "response_body", "responseBody", "res", "resp", "res_body", "resp_body", "response_json",
+    "response_data", "response_text", "response_obj", "output", "outputs", "completion", "result",
+    "body", "sse", "stream", "chunks", "events",
+)  # fmt: skip
+_TIME_KEYS = ("time", "ts", "@timestamp", "created_at", "start_time", "startTime")
+_STATUS_KEYS = ("status_code", "statusCode", "http_status", "response_status", "status")
 _REQUEST_FIELDS = (
-    "model",
-    "messages",
-    "tools",
-    "tool_choice",
-    "temperature",
-    "top_p",
-    "max_tokens",
-    "stop",
-    "stream",
-    "response_format",
-)
+    "model", "messages", "tools", "tool_choice", "parallel_tool_calls", "temperature", "top_p",
+    "max_tokens", "max_completion_tokens", "stop", "stream", "response_format",
+)  # fmt: skip
+
+
+def is_pair(item: Json) -> bool:
+    if item.get("request") is not None or item.get("raw_output") is not None:
+        return True
+    if "done" in item or item.get("object") == "response":  # a body with a key of such a name
+        return False
+    if isinstance(item.get("response"), dict) or _request_key(item):
+        return True
+    if item.get("error") is not None:
+        # Any program's log may have an `error`, so the rest has to look like ours.
+        is_bare = item.keys() <= {"error", "id", "timestamp", "status", "conversation_id"}
+        if is_bare or "deployment" in item or "messages" in item:
+            return True
+    if "messages" in item:
+        return _response_key(item) is not None
+    return any(_is_answer(item.get(key)) for key in ("response", *_RESPONSE_KEYS))
+
+
+def read_pair(item: Json) -> Iterator[Json]:
+    request_key, response_key = _request_key(item), _response_key(item)
+    rest = {key: value for key, value in item.items() if key not in (request_key, response_key)}
+    request = item[request_key] if request_key else None
+    if request is None and "messages" in item:
+        request = {key: unpacked(rest.pop(key)) for key in _REQUEST_FIELDS if key in rest}
+    if "timestamp" not in rest:
+        rest["timestamp"] = _other_time(item)
+    if "deployment" not in rest:
+        flat = {key: item[key] for key in DEPLOYMENT_FIELDS[1:] if isinstance(item.get(key), str)}
+        rest["deployment"] = flat or None
+    rest.pop("response", None)
+    response = item[response_key] if response_key else None
+    record = exchange_record(request, response, _status(item), **rest)
+    if record.get("id") is None:
+        record |= present(id=first_of(item, "request_id", "requestId"))
+    yield record
 
 
 def _request_key(item: Json) -> str | None:
     if item.get("request") is not None:
         return "request"
-    return next((key for key in _REQUEST if key in item and is_request(as_object(item[key]))), None)
+    for key in _REQUEST_KEYS:
+        if key in item and is_request(as_object(item[key])):
+            return key
+    return None
 
 
 def _response_key(item: Json) -> str | None:
     if item.get("response") not in (None, ""):
         return "response"
-    for key in _RESPONSE:
-        value = unpacked(item.get(key))
-        body = value if isinstance(value, dict) else next(iter(objects(value)), {})
-        is_error = body.get("object") == "error" or "error" in body
-        if is_response(body) or is_error or (isinstance(value, str) and is_sse(value)):
+    refused = (_status(item) or 0) >= 400
+    for key in _RESPONSE_KEYS:
+        if not (value := item.get(key)) or isinstance(value, bool):
+            continue
+        body = as_object(value)
+        if _is_answer(value) or "error" in body or body.get("object") == "error":
+            return key
+        if body.get("role") == "assistant" or (refused and not is_request(body)):
             return key
     return None
 
 
-def is_pair(item: Json) -> bool:
-    if any(item.get(key) is not None for key in ("request", "raw_output")) or isinstance(
-        item.get("response"), dict
-    ):
-        return True
-    if item.get("error") is not None and (
-        item.keys() <= {"error", "id", "timestamp", "status"} or "deployment" in item
-    ):
-        return True
-    with_messages = isinstance(unpacked(item.get("messages")), list)
-    return bool(
-        _request_key(item)
-        or (
-            (key := _response_key(item))
-            and (with_messages or key != "body")
-            and ("error" not in as_object(item[key]) or with_messages)
-        )
-    )
+def _is_answer(value: Any) -> bool:
+    value = unpacked(value)
+    if isinstance(value, list):
+        first = next(iter(objects(value)), {})
+        return is_response(first) or (bool(value) and is_stream(str(value[0])))
+    return is_stream(value) if isinstance(value, str) else is_response(as_object(value))
 
 
-def read_pair(item: Json) -> Iterator[Json]:
-    request_key, response_key = _request_key(item), _response_key(item)
-    rest = {
-        key: value
-        for key, value in item.items()
-        if key not in (request_key, response_key, "request", "response", "status")
-    }
-    request = item[request_key] if request_key else None
-    if request is None and "messages" in item:
-        request = {
-            key: unpacked(rest.pop(key)) for key in _REQUEST_FIELDS if rest.get(key) is not None
-        }
-    if "timestamp" not in rest:
-        rest |= present(timestamp=first_of(item, *_TIME))
-    if (
-        response_key is None
-        and (first_of(item, *_STATUS) or 0) != 200
-        and isinstance(item.get("body"), str)
-        and request_key != "body"
-    ):
-        response_key = "body"
-    record = exchange_record(
-        request, item[response_key] if response_key else None, first_of(item, *_STATUS), **rest
-    )
-    record |= present(status=item.get("status"))
-    if record.get("id") is None:
-        record |= present(id=first_of(item, "request_id", "requestId"))
-    yield record if any(key in record for key in ESSENTIAL) else item
+def _status(item: Json) -> int | None:
+    for key in _STATUS_KEYS:
+        if key in item and (status := whole_number(item[key])):
+            return status
+    return None
+
+
+def _other_time(item: Json) -> Any:
+    """A time under another name. If it is no date it may be a duration, and is left alone."""
+    for key in _TIME_KEYS:
+        try:
+            moment = to_time(item.get(key))
+        except BadRecord:
+            continue
+        if moment and moment.year > 2000:
+            return item[key]
+    return None
 
 
 def is_body(item: Json) -> bool:
@@ -127,29 +122,3 @@ def is_body(item: Json) -> bool:
 def read_body(item: Json) -> Iterator[Json]:
     """A request or a response by itself."""
     yield exchange_record(None, item) if is_response(item) else exchange_record(item, None)
-
-
-def is_batch(item: Json) -> bool:
-    return "custom_id" in item and ("body" in item or "response" in item or "error" in item)
-
-
-def read_batch(item: Json) -> Iterator[Json]:
-    """Input and output lines are joined later, by `custom_id`."""
-    reply = as_object(item.get("response"))
-    record = exchange_record(
-        item.get("body"),
-        reply.get("body") or None,
-        reply.get("status_code"),
-        custom_id=item["custom_id"],
-    )
-    if error := item.get("error"):
-        inner = as_object(as_object(error).get("error") or error)
-        record["error"] = {
-            "status": reply.get("status_code") or inner.get("code"),
-            "message": inner.get("message", error),
-        }
-    if "id" not in record:
-        record["id"] = item["custom_id"]
-        note(record, "lacks", "id")
-    note(record, "aliases", f"batch:{item['custom_id']}")
-    yield record

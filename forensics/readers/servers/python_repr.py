@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from forensics.domain.values import MAX_DEPTH
+from forensics.domain.values import MAX_DEPTH, storable
 from forensics.formats.literals import PYTHON, LiteralError, read_value
 from forensics.formats.syntax import skip_space
 
@@ -12,10 +12,8 @@ _CALL = re.compile(r"[\w.]+\(")
 _KEY = re.compile(r"(\w+)=")
 _OPAQUE = re.compile(r"<[^<>]*>|[^,)\]}:]*")
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
-
-
-class CutText(str):
-    """A string whose middle the logger left out."""
+# Stands for the middle of a string that the logger left out.
+CUT_MARK = "[... cut by the logger ...]"
 
 
 def read_repr(text: str, start: int, depth: int = 0) -> tuple[Any, int]:
@@ -23,7 +21,7 @@ def read_repr(text: str, start: int, depth: int = 0) -> tuple[Any, int]:
     value, end = _read_one(text, start, depth)
     if text.startswith(" ... ", end):
         tail, end = _read_one(text, end + 5, depth)
-        return CutText(f"{value}...{tail}") if isinstance(value, str) else None, end
+        value = f"{value}{CUT_MARK}{tail}" if isinstance(value, str) else None
     return value, end
 
 
@@ -37,7 +35,8 @@ def _read_one(text: str, start: int, depth: int) -> tuple[Any, int]:
     if closer := _CLOSERS.get(text[start]):
         return _read_members(text, start + 1, closer, depth, as_object=closer == "}")
     try:
-        return read_value(text, start, PYTHON)
+        value, end = read_value(text, start, PYTHON)
+        return storable(value), end
     except LiteralError:
         if text[start] in "'\"":
             raise ValueError("a string breaks off") from None
@@ -67,7 +66,7 @@ def _read_members(
 
 
 def read_fields(text: str, pattern: str) -> dict[str, Any]:
-    """The values after each `name<sign>` in a row of them, where `pattern` matches one such head."""
+    """A row of named values. `pattern` matches what stands before a value, and captures its name."""
     fields: dict[str, Any] = {}
     head, position = re.compile(pattern), 0
     while found := head.search(text, position):

@@ -1,227 +1,206 @@
 """vLLM's server log, 0.11 to 0.35. Messages are matched by their text, never by their file."""
 
+import copy
 import re
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
-from forensics.domain.errors import BadRecord
 from forensics.domain.exchange import Json
-from forensics.domain.messages import said_by
-from forensics.readers.apis.bodies import exchange_record
-from forensics.readers.entry import as_object, note, objects, parse_json, present
-from forensics.readers.servers import vllm_output, vllm_startup
+from forensics.readers.apis.bodies import exchange_record, is_response
+from forensics.readers.entry import as_object, note
+from forensics.readers.servers import vllm_output
 from forensics.readers.servers.log import MAX_OPEN, SAMPLING_FIELDS, Open, ServerLog
+from forensics.readers.servers.matching import JOINED_BY_CONTENT, best_body
 from forensics.readers.servers.python_repr import read_fields
+from forensics.readers.servers.vllm_lines import Tracebacks, split_line
+from forensics.readers.servers.vllm_startup import Startup
 
-_ENVELOPE = re.compile(
-    r"(?P<level>DEBUG|INFO|WARNING|ERROR|CRITICAL) (?P<time>(?:\d{4}-)?\d\d-\d\d["
-    r" T]\d\d:\d\d:\d\d\S*) \[?[^\s\]]+:\d+\] ?"
-)
 _REQUEST = re.compile(
-    r"(Request|Received request|Generated response) (\S+?)(?: \((streaming \w+)\))?( JSON body|"
-    r" details)?: "
+    r"""(?P<verb>Request|Received[ ]request|Generated[ ]response)[ ](?P<name>\S+?)
+        (?:[ ]\(streaming[ ](?P<stage>\w+)\))? (?P<part>[ ]JSON[ ]body|[ ]details)? :[ ]""",
+    re.VERBOSE,
 )
 _FIELD = r"(?:^|, )(prompt|params|prompt_token_ids|output|output_token_ids|finish_reason): "
-_ACCESS = re.compile(
-    r'"POST /v1/(?:chat/completions|messages|responses)\S* HTTP/[\d.]+" ([45]\d\d) ?(.*)'
+_REFUSED = re.compile(
+    r'"POST \S*/v1/(?:chat/completions|messages|responses)(?:\?\S*)? HTTP/[\d.]+" ([45]\d\d) ?(.*)'
 )
-_PARSER_FAILED = re.compile(
-    r"Error (?:in extracting tool call|trying to handle streaming tool call)"
-)
-SIGNS = re.compile(
-    rb"non-default args: |vLLM API server version|Received request \S+: (?:prompt|params)|Generated"
-    rb" response \S+|\(APIServer pid=|LLM engine \(v"
+# Pooling and speech requests are logged like chat requests, and never get an output line.
+_NOT_CHAT = re.compile(r"(?:embd|pool\w*|score|rerank|classify|tok\w+|trans\w+)-")
+_CONVERTED = "Convert to OpenAI request "
+_RESPONSE_BODY = "response_body={{"
+_BY_ACCESS_LINE = (
+    "The status comes from an access line, which has no id (joined by order, inferred)."
 )
 
 
 class VllmLog(ServerLog):
     kind = "vllm"
+    signs = re.compile(
+        rb"""non-default[ ]args:[ ] | vLLM[ ]API[ ]server[ ]version | LLM[ ]engine[ ]\(v
+           | Received[ ]request[ ]\S+:[ ](?:prompt|params) | Generated[ ]response[ ]\S+
+           | \(APIServer[ ]pid= | Avg[ ]prompt[ ]throughput:""",
+        re.VERBOSE,
+    )
 
     def __init__(self, written: datetime) -> None:
         super().__init__(written)
-        self.startup = vllm_startup.Startup()
+        self.startup = Startup()
         self.deployment = self.startup.deployment
+        self.tracebacks = Tracebacks()
         self.requests: dict[str, Open] = {}
-        self.bodies: dict[str, Open] = {}
-        self.failure: tuple[str, str] | None = (
-            None  # the latest traceback: its title, its last line
-        )
-        self.clock: str | None = None
+        self.bodies: dict[str, Open] = {}  # logged before the request has its full id
+        self.clock: str | None = None  # the latest time seen, for lines that have none
 
     def feed(self, line: bytes) -> Iterator[Open]:
-        level, message = self._unwrap(line.decode(errors="replace").rstrip("\r\n"))
+        level, time, message = split_line(line, self.written)
+        self.clock = time or self.clock
+        self.time = self.time or self.clock
         if found := _REQUEST.match(message):
-            yield from self._request_line(found, message[found.end() :])
-        elif level == "ERROR":
-            self._error_line(message)
-        elif refused := _ACCESS.search(message):
+            if not _NOT_CHAT.match(found["name"]):
+                yield from self._request_line(found, message[found.end() :])
+        elif level == "ERROR" or message.startswith("create_error_response called"):
+            self.tracebacks.add(message)
+        elif message.startswith(_CONVERTED):
+            if self.startup.is_before(0, 31):  # later versions log the body again
+                self._add_body(f"line {self.line}", message.removeprefix(_CONVERTED))
+        elif message.startswith(_RESPONSE_BODY):
+            yield from self._exact_response(message[len(_RESPONSE_BODY) - 1 : -1])
+        elif refused := _REFUSED.search(message, 0, 500):
             yield self._refused(int(refused[1]), refused[2])
         elif message.startswith("Aborted request"):
-            for name in re.findall(r"[\w-]+", message.partition(" ")[2]):
-                if one := self.requests.pop(name, None) or self.requests.pop(name[:-9], None):
-                    note(
-                        one.record,
-                        "notes",
-                        "The client went away before the response was complete.",
-                    )
-                    yield one
+            yield from self._aborted(re.split(r"[ ,]+", message.removesuffix(".")))
         else:
             self.startup = self.startup.after(message)
             self.deployment = self.startup.deployment
         for waiting in (self.requests, self.bodies):
             if len(waiting) > MAX_OPEN:
-                yield self._unanswered(waiting.pop(next(iter(waiting))))
+                yield from self._give_up(waiting.pop(next(iter(waiting))))
 
     def finish(self) -> Iterator[Open]:
-        return map(
-            self._unanswered,
-            sorted([*self.requests.values(), *self.bodies.values()], key=lambda one: one.line),
-        )
+        for one in sorted([*self.requests.values(), *self.bodies.values()], key=lambda o: o.line):
+            yield from self._give_up(one)
 
-    def _unanswered(self, one: Open) -> Open:
-        if self.startup.logs_outputs or "params" not in one.scratch:
-            one.record["capture"] = {**one.record.get("capture", {}), "unanswered": True}
-        return one
-
-    def _unwrap(self, text: str) -> tuple[str, str]:
-        if text.startswith("{") and '"levelname"' in text[:300]:
-            item = as_object(parse_json(text))
-            self.time = self.time or self._dated(str(item.get("asctime")))
-            return str(item.get("levelname")), str(item.get("message"))
-        if envelope := _ENVELOPE.search(text, 0, 400):
-            self.clock = self._dated(envelope["time"]) or self.clock
-            text = text[envelope.end() :]
-        self.time = self.time or self.clock
-        return envelope["level"] if envelope else "", text
-
-    def _dated(self, stamp: str) -> str | None:
-        """The log gives no year, so take the latest one in which the line is not in the future."""
-        if re.match(r"\d{4}-", stamp):
-            return stamp.replace(",", ".")
-        latest = (self.written + timedelta(days=2)).strftime("%m-%d")
-        dated = f"{(self.written + timedelta(days=2)).year - (stamp[:5] > latest)}-{stamp}"
-        return (
-            dated if re.match(r"\d\d-\d\d", stamp) and not dated.startswith("-02-29", 4) else None
-        )
+    def _give_up(self, one: Open) -> Iterator[Open]:
+        """No output is a finding only where the server logs outputs, which is not the default."""
+        name = str(one.record["id"])
+        if one.scratch.get("choice") or name.startswith("cmpl-"):
+            return
+        if "deltas" in one.scratch:
+            note(one.record, "notes", "The log stops before this stream is complete.")
+        elif self.startup.logs_outputs or "params" not in one.scratch:
+            one.unanswered()
+        yield one
 
     def _request_line(self, found: re.Match[str], rest: str) -> Iterator[Open]:
-        verb, name, stage, part = found.groups()
-        if part == " JSON body":
-            self.bodies[name] = self._body(name, rest)
+        name = found["name"]
+        if found["part"] == " JSON body":
+            self._add_body(name, rest)
             return
         fields = read_fields(rest.removesuffix("."), _FIELD)
-        if (
-            verb != "Generated response"
-            and name in self.requests
-            and "params" in self.requests[name].scratch
-        ):
-            yield self._unanswered(self.requests.pop(name))  # a retry under the same X-Request-Id
-        one = self.requests.get(name) or self.requests.setdefault(
-            name, self._begin(name, fields.get("prompt"))
-        )
-        if verb != "Generated response":
+        is_input = found["verb"] != "Generated response"
+        if is_input and name in self.requests and "params" in self.requests[name].scratch:
+            yield from self._give_up(self.requests.pop(name))  # a retry with the same X-Request-Id
+        if name not in self.requests:
+            self.requests[name] = self._begin(name, fields.get("prompt"), is_input)
+        one = self.requests[name]
+        if is_input:
             self._add_input(one, fields)
-        elif stage == "streaming delta":
+        elif found["stage"] == "delta":
             vllm_output.add_delta(one, fields)
         else:
             self._keep(one.record, "raw_token_ids", fields.get("output_token_ids"))
             if "output" in fields:
-                self.startup.logs_outputs = True
-                cut = len(str(fields["output"])) == self.startup.max_log_len
-                vllm_output.add_output(one, fields, streamed=bool(stage), cut=cut)
-                self._attach_failure(one)
-                yield self.requests.pop(name)
+                yield self._answered(name, fields, streamed=found["stage"] is not None)
 
-    def _body(self, name: str, text: str) -> Open:
-        one = self.open(id=f"chatcmpl-{name}", request={})
-        note(one.record, "lacks", "id")
+    def _add_body(self, name: str, text: str) -> None:
         # 0.31.0 leaves out the body's last brace.
-        for attempt in (text, text + "}"):
-            try:
-                one.record |= exchange_record(as_object(parse_json(attempt)), None)
-                return one
-            except BadRecord:
-                continue
-        note(one.record, "cut", "request")
-        return one
+        body = as_object(text) or as_object(text + "}")
+        if body and "messages" not in body and "tools" not in body:
+            return
+        one = self.bodies[name] = self.open(id=f"chatcmpl-{name}", request={})
+        if body:
+            one.record |= exchange_record(body, None)
+        else:
+            note(one.record, "cut", "request")
+        note(one.record, "lacks", "id")
 
-    def _begin(self, name: str, prompt: Any) -> Open:
+    def _begin(self, name: str, prompt: Any, is_input: bool) -> Open:
         one = self.bodies.pop(name.removeprefix("chatcmpl-"), None)
-        if one is None and self.bodies:
-            # With X-Request-Id, the body line keeps an id of its own.
-            asked = {
-                key: said_by(objects(body.record["request"].get("messages")), "user")[-1:]
-                for key, body in self.bodies.items()
-            }
-            fitting = [
-                key
-                for key, said in asked.items()
-                if not isinstance(prompt, str) or all(s.strip()[-200:] in prompt for s in said)
-            ]
-            if fitting:
-                one = self.bodies.pop(fitting[-1])
-                note(
-                    one.record,
-                    "notes",
-                    "The request's body was joined by order and content, not by id (inferred).",
-                )
+        if one is None and is_input:
+            one = self._body_with_another_id(prompt)
         one = one or self.open(request={})
         one.record["id"] = name
-        lacks = [] if one.record["request"].get("messages") else ["tools"]
-        one.record["capture"] = {**one.record.get("capture", {}), "lacks": lacks}
+        capture = one.record.setdefault("capture", {})
+        capture["lacks"] = [] if one.record["request"].get("messages") else ["tools"]
+        if not is_input:  # the request was received before this log begins
+            note(one.record, "lacks", "sampling")
+        return one
+
+    def _body_with_another_id(self, prompt: Any) -> Open | None:
+        """With X-Request-Id, the body's line keeps an id of its own."""
+        bodies = list(self.bodies.values())
+        is_whole = isinstance(prompt, str) and not self.startup.was_cut(prompt)
+        one = best_body(bodies, prompt if is_whole else None)
+        if one:
+            self.bodies = {name: body for name, body in self.bodies.items() if body is not one}
+            note(one.record, "notes", JOINED_BY_CONTENT)
         return one
 
     def _add_input(self, one: Open, fields: Json) -> None:
-        self._keep(one.record, "prompt", fields.get("prompt"))
-        if ids := fields.get("prompt_token_ids"):
-            if len(ids) != self.startup.max_log_len:
-                one.record["capture"]["prompt_tokens"] = len(ids)
-                one.record |= present(prompt_token_ids=None if one.record.get("prompt") else ids)
-        if params := as_object(fields.get("params")):
-            one.scratch["params"] = True
+        record, ids = one.record, fields.get("prompt_token_ids")
+        self._keep(record, "prompt", fields.get("prompt"))
+        if ids and not self.startup.was_cut(ids):
+            record["capture"]["prompt_tokens"] = len(ids)
+            if "prompt" not in record or self.startup.was_cut(record["prompt"]):
+                record["prompt_token_ids"] = ids
+        if "params" in fields:
+            params = one.scratch["params"] = as_object(fields["params"])
             # These are the effective values, after the model's own defaults.
-            one.record["request"] |= {
+            record["request"] |= {
                 key: params[key] for key in SAMPLING_FIELDS if params.get(key) not in (None, [])
             }
 
     def _keep(self, record: Json, key: str, value: Any) -> None:
-        """`--max-log-len` cuts without a mark, so a value of exactly that length counts as cut."""
         if isinstance(value, str | list):
             record[key] = value
-            note(record, "cut", *[key] * (len(value) == self.startup.max_log_len))
+            if self.startup.was_cut(value):
+                note(record, "cut", key)
 
-    def _error_line(self, message: str) -> None:
-        if message.startswith("Error "):
-            self.failure = (message, message)
-        elif self.failure and re.match(r"[\w.]+(?:Error|Exception)\b", message):
-            self.failure = (self.failure[0], message)
+    def _answered(self, name: str, fields: Json, streamed: bool) -> Open:
+        one = self.requests.pop(name)
+        self.startup.logs_outputs = True
+        choices, choice = one.scratch.get("params", {}).get("n") or 1, one.scratch.get("choice", 0)
+        if choices > 1:  # they share an id and come in order; their deltas cannot be told apart
+            one.scratch = {"params": one.scratch["params"], "choice": choice + 1}
+            if choice + 1 < choices:
+                self.requests[name] = copy.deepcopy(one)
+            if choice:
+                one.record["id"] = f"{name}#{choice}"
+        vllm_output.add_output(one, fields, self.startup, streamed)
+        self.tracebacks.attach(one.record, streamed)
+        return one
 
-    def _attach_failure(self, one: Open) -> None:
-        """A parser's traceback has no id. It belongs to the next response that looks damaged."""
-        if self.failure and _PARSER_FAILED.match(self.failure[0]):
-            streaming = "streaming" in self.failure[0]
-            message = next(
-                iter(objects(as_object(one.record.get("response")).get("choices"))), {}
-            ).get("message", {})
-            if streaming == bool(one.record["request"].get("stream")) and (
-                streaming or message.get("content")
-            ):
-                one.record["capture"]["parser_error"] = self.failure[1]
-                self.failure = None
+    def _exact_response(self, text: str) -> Iterator[Open]:
+        """With VLLM_DEBUG_LOG_API_SERVER_RESPONSE. It is joined to its request later, by id."""
+        if is_response(body := as_object(text)):
+            one = self.open(**exchange_record(None, body, deployment=self.deployment))
+            one.kind = "vllm response"
+            yield one
+
+    def _aborted(self, names: list[str]) -> Iterator[Open]:
+        for name in names:
+            # The engine adds a hyphen and eight characters to the request's id.
+            if one := self.requests.pop(name, None) or self.requests.pop(name[:-9], None):
+                note(one.record, "notes", "The client went away before the response was complete.")
+                yield one
 
     def _refused(self, status: int, phrase: str) -> Open:
-        one = self.bodies.pop(next(reversed(self.bodies))) if self.bodies else self.open()
-        explained = self.failure is not None and not _PARSER_FAILED.match(self.failure[0])
-        one.record["error"] = {
-            "status": status,
-            "message": self.failure[1] if self.failure and explained else phrase,
-        }
-        self.failure = None if explained else self.failure
-        note(one.record, "lacks", "id", *["error_message"] * (not explained))
-        note(
-            one.record,
-            "notes",
-            "The status comes from an access line, which has no id (joined by order, inferred).",
-        )
+        one = self.bodies.popitem()[1] if self.bodies else self.open()
+        reason = self.tracebacks.take_refusal()
+        one.record["error"] = {"status": status, "message": reason or phrase}
+        note(one.record, "lacks", "id")
+        if not reason:
+            note(one.record, "lacks", "error_message")
+        note(one.record, "notes", _BY_ACCESS_LINE)
         return one

@@ -1,9 +1,10 @@
 """A vLLM deployment, from its startup lines. Only known, harmless keys are taken."""
 
 import re
+from collections.abc import Sized
 from dataclasses import dataclass, field
 
-from forensics.domain.exchange import Json
+from forensics.domain.exchange import Deployment, Json
 from forensics.readers.entry import as_object, present
 from forensics.readers.servers.python_repr import read_repr
 
@@ -20,6 +21,21 @@ class Startup:
     max_log_len: int | None = None
     logs_outputs: bool = False
     has_arguments: bool = False
+
+    def is_before(self, major: int, minor: int) -> bool:
+        """Whether the version is known, and older than this one."""
+        release = Deployment(engine_version=self.deployment.get("engine_version")).release
+        return release is not None and release < (major, minor)
+
+    def was_cut(self, value: Sized) -> bool:
+        """`--max-log-len` cuts without a mark, so a value of exactly that length counts as cut.
+
+        In a log that has lost its startup lines, any length that one would pass does.
+        """
+        length = len(value)
+        if self.has_arguments:
+            return length == self.max_log_len
+        return length >= 100 and (length % 100 == 0 or length.bit_count() == 1)
 
     def after(self, message: str) -> "Startup":
         """The state after this message. A second start of the server is a new deployment."""
@@ -41,10 +57,8 @@ class Startup:
         self.has_arguments = True
         self.max_log_len = given.get("max_log_len")
         self.logs_outputs = bool(given.get("enable_log_outputs"))
-        structured, template = (
-            as_object(given.get("structured_outputs_config")),
-            given.get("chat_template"),
-        )
+        structured = as_object(given.get("structured_outputs_config"))
+        template = given.get("chat_template")
         inline = isinstance(template, str) and "{%" in template
         speculative = as_object(given.get("speculative_config"))
         backend = structured.get("backend") or given.get("guided_decoding_backend")

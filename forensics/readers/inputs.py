@@ -1,0 +1,172 @@
+"""Everything that a user hands to a load, sorted into files of known kinds and tables."""
+
+import itertools
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any
+
+from forensics.domain.errors import BadArgument, NothingToRead
+from forensics.domain.quoting import count
+from forensics.readers.detection import detect, with_shared_startup
+from forensics.readers.entry import Entry
+from forensics.readers.items import ItemReader
+from forensics.readers.options import ReadOptions
+from forensics.readers.paths import expand
+from forensics.readers.sources import Source, columns_in
+from forensics.readers.tables import read_rows
+
+HOW_TO_MAP = (
+    "If it holds exchanges under your own names, map them: --map request=YOUR_KEY --map"
+    " response=YOUR_KEY (in Python, columns={...}). docs/sources.md lists the kinds that need no"
+    " mapping."
+)
+_WHAT_TO_GIVE = "Give a path, a DataFrame or a list of dicts."
+_SAMPLE = 1000  # records of each log in which the mapped columns are looked for
+
+Tell = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    sources: list[Source]
+    tables: list[tuple[str, Iterable[Entry]]]  # each with a name for it
+    options: ReadOptions
+
+
+@dataclass(frozen=True)
+class _Table:
+    name: str
+    rows: Any  # a DataFrame or a list
+
+    def entries(self, reader: ItemReader) -> Iterator[Entry]:
+        if isinstance(self.rows, list):
+            return read_rows(self.rows, False, reader)
+        names = list(map(str, self.rows.columns))
+        rows = self.rows.itertuples(index=False, name=None)
+        return read_rows((dict(zip(names, row, strict=True)) for row in rows), True, reader)
+
+
+@contextmanager
+def gathered(logs: Sequence[Any], options: ReadOptions, tell: Tell) -> Iterator[Inputs]:
+    """A pipe can be read only once, so it is copied to a file that lasts as long as this context."""
+    paths, tables = _sort_out(logs)
+    with ExitStack() as stack:
+        found = list(_detected(paths, options, stack))
+        sources = [source for source, _ in found if source.layout not in ("unknown", "reference")]
+        skipped = [(source, named) for source, named in found if source.layout == "unknown"]
+        if not sources and not tables:
+            raise NothingToRead(_why_nothing([source for source, _ in found], paths))
+        _tell_skipped(skipped, tell)
+        references = [str(s.path.resolve()) for s, _ in found if s.layout == "reference"]
+        options = replace(options, references=tuple(references))
+        if options.columns:
+            _check_columns(sources, tables, options, tell)
+        entries: list[tuple[str, Iterable[Entry]]] = [
+            (table.name, table.entries(ItemReader(None, options))) for table in tables
+        ]
+        yield Inputs(with_shared_startup(sources), entries, options)
+
+
+def _sort_out(logs: Sequence[Any]) -> tuple[list[str | Path], list[_Table]]:
+    if not logs:
+        raise BadArgument(f"Nothing to load. {_WHAT_TO_GIVE}")
+    paths: list[str | Path] = []
+    tables = []
+    for number, log in enumerate(logs, start=1):
+        if isinstance(log, str | Path):
+            paths.append(log)
+        elif hasattr(log, "itertuples"):
+            tables.append(_Table(f"(DataFrame {number})", log))
+        elif hasattr(log, "read") or isinstance(log, bytes) or not isinstance(log, Iterable):
+            raise BadArgument(
+                f"Cannot load an object of type {type(log).__name__}. {_WHAT_TO_GIVE}"
+            )
+        else:
+            items = [log] if isinstance(log, Mapping) else list(log)
+            if items and all(isinstance(item, str | Path) for item in items):
+                paths += items
+            else:
+                tables.append(_Table(f"(list {number})", items))
+    return paths, tables
+
+
+def _detected(
+    paths: list[str | Path], options: ReadOptions, stack: ExitStack
+) -> Iterator[tuple[Source, bool]]:
+    """Each file's kind, and whether it was named by itself."""
+    for path, named in expand([path for path in paths if str(path) != "-"]):
+        if path.is_file():
+            yield detect(path, str(path.resolve()), options, named), named
+        else:
+            copy = _copied(stack.enter_context(path.open("rb")), stack)
+            yield detect(copy, f"({path})", options, True), True
+    if "-" in map(str, paths):
+        yield detect(_copied(sys.stdin.buffer, stack), "(standard input)", options, True), True
+
+
+def _copied(pipe: IO[bytes], stack: ExitStack) -> Path:
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="forensics-"))
+    copy = Path(folder, "input", "results")
+    copy.parent.mkdir()
+    with copy.open("wb") as file:
+        shutil.copyfileobj(pipe, file)
+    return copy
+
+
+def _why_nothing(found: list[Source], paths: list[str | Path]) -> str:
+    if any(source.layout == "reference" for source in found):
+        return "These are BFCL's questions or answers. Give its result files too."
+    for source in found:
+        if source.first_line:
+            return _of_no_kind(source)
+    places = ", ".join(map(str, paths))
+    return f"No log in {places}: nothing is there, or only empty files and files of other kinds."
+
+
+def _of_no_kind(source: Source) -> str:
+    return (
+        f"{source.name} is not a log of any known kind. Its first line is: {source.first_line} "
+        f" {HOW_TO_MAP}"
+    )
+
+
+def _tell_skipped(skipped: list[tuple[Source, bool]], tell: Tell) -> None:
+    """A file with no `first_line` is empty, or has the suffix of something other than a log."""
+    for source, named in skipped:
+        if named and source.first_line:
+            tell(f"Skipped: {_of_no_kind(source)}")
+    if unknown := [source for source, named in skipped if source.first_line and not named]:
+        hint = "Load one by itself to see how to map it."
+        tell(f"Skipped {count(len(unknown), 'file')} of no known kind: {_names(unknown)}. {hint}")
+    if others := [source for source, _ in skipped if not source.first_line]:
+        what = "is not a log" if len(others) == 1 else "are not logs"
+        tell(f"Skipped {count(len(others), 'file')} that {what}: {_names(others)}.")
+
+
+def _names(sources: list[Source]) -> str:
+    names = ", ".join(Path(source.name).name for source in sources[:5])
+    return f"{names} and {len(sources) - 5} more" if len(sources) > 5 else names
+
+
+def _check_columns(
+    sources: list[Source], tables: list[_Table], options: ReadOptions, tell: Tell
+) -> None:
+    """A misspelt column would give requests without responses, which all look healthy."""
+    reader = ItemReader(None, options)
+    for table in tables:
+        list(itertools.islice(table.entries(reader), _SAMPLE))
+    found = reader.columns_found
+    for source in sources:
+        if not found.issuperset(options.columns.values()):
+            found |= columns_in(source, options, _SAMPLE)
+    for target, column in options.columns.items():
+        if column not in found:
+            problem = f"{column!r}, mapped to `{target}`, is empty or absent in the first records"
+            if target in ("request", "response", "messages"):
+                raise BadArgument(f"{problem}. Check its spelling; write a nested key as a.b.")
+            tell(f"{problem}.")
