@@ -3,6 +3,7 @@
 from typing import Literal
 
 from forensics.attribution.facts import Facts
+from forensics.attribution.flags import lacks_tag
 
 Level = Literal["function", "parameter"]
 
@@ -33,6 +34,8 @@ def level_in_force(facts: Facts, tool: str | None = None) -> Level | None:
     strict = {name for name, one in facts.tools.tools.items() if one.strict}
     if ignores_strict(facts):
         strict = set()
+    if lacks_tag(facts.deployment):
+        return "parameter" if request.forced else None
     if strict_level(facts) == "parameter" or tool in strict or strict == set(facts.tools.tools):
         return "parameter"
     asked = request.forced or bool(strict)

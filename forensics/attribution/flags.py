@@ -1,9 +1,15 @@
 """Each engine's own way of saying a thing, ready to paste."""
 
-from forensics.domain.exchange import Deployment
+from forensics.domain.exchange import NO_PARSER, Deployment
 from forensics.formats.catalogue import Format
 
 ENGINE_TITLES = {"vllm": "vLLM", "sglang": "SGLang", "ollama": "Ollama", "llamacpp": "llama.cpp"}
+
+# The parsers of vLLM 0.35 that name a structural tag. Under the others, the levels do nothing.
+_TAGGED = """hermes qwen3_json ripple longcat llama3_json llama4_json qwen3_coder qwen3_xml step3p5
+    granite_toolcall_parser mimo glm45 glm47 ling3 kimi_k2 kimi_k3 deepseek_v3 deepseek_v31
+    deepseek_v32 deepseek_v4 deepseek_v41 minimax_m2 hy_v4 plamo3 openai"""
+TAGGED_PARSERS = frozenset(_TAGGED.split())
 
 
 def engine_title(deployment: Deployment) -> str:
@@ -63,22 +69,37 @@ def larger_context(deployment: Deployment, tokens: int) -> str:
     return f"`{flags.get(deployment.server, f'--max-model-len {tokens}')}`"
 
 
+def lacks_tag(deployment: Deployment) -> bool:
+    """Whether this is a vLLM whose parser is known to have no grammar for `strict` to turn on."""
+    parser = deployment.tool_parser
+    return deployment.server == "vllm" and parser not in (None, NO_PARSER, *TAGGED_PARSERS)
+
+
 def constrain(deployment: Deployment, level: str) -> str:
     """How to put a grammar on the call's markup and name (`function`) or on its `parameter`s."""
-    release = deployment.release
-    if deployment.server == "sglang":
+    server, release = deployment.server, deployment.release
+    flag = f"`--tool-strict-level {level}`"
+    required = 'send `"tool_choice": "required"` on turns that need a call'
+    if server == "sglang":
         return f"start SGLang with `SGLANG_TOOL_STRICT_LEVEL={1 if level == 'function' else 2}`"
-    if deployment.server == "vllm" and release and release < (0, 31):
-        return (
-            'send `"tool_choice": "required"` on turns that need a call, which in this version'
-            " enforces the schemas, or move to vLLM 0.31 or later and pass `--tool-strict-level"
-            f" {level}`"
-        )
-    if deployment.server == "llamacpp":
+    if server == "llamacpp":
         return "use llama-server's chat endpoint with `--jinja`, which adds a grammar for the tools"
-    if deployment.server == "ollama":
+    if server == "ollama":
         return "serve it with an engine that can constrain calls, which Ollama cannot"
-    return f"start vLLM (0.31 or later) with `--tool-strict-level {level}`"
+    if lacks_tag(deployment):
+        return f"{required}, since {flag} and `strict` do nothing under this parser"
+    if server != "vllm" or release is None:
+        return f"start vLLM (0.31 or later) with {flag}"
+    if release >= (0, 31):
+        return f"start vLLM with {flag}"
+    later = f"or move to vLLM 0.31 or later and pass {flag}"
+    if release >= (0, 28):
+        return (
+            'mark the tools `"strict": true`, which holds names and schemas in this version,'
+            f" {later}"
+        )
+    ignored = " and ignores `strict`" if release <= (0, 20) else ""
+    return f"{required} (this version then enforces the schemas{ignored}), {later}"
 
 
 def log_raw_output(deployment: Deployment) -> str:

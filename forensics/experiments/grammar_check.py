@@ -12,12 +12,12 @@ from typing import Any
 
 from forensics.attribution.constraint import Level, level_in_force
 from forensics.attribution.facts import Facts
-from forensics.attribution.flags import constrain
+from forensics.attribution.flags import TAGGED_PARSERS, constrain
 from forensics.domain.exchange import NO_PARSER, Call, Json
 from forensics.domain.quoting import code, quote
 from forensics.domain.values import Path
 from forensics.engines.grammars.backend import Backend
-from forensics.engines.grammars.layouts import LEVELS, TAGGED_PARSERS, Constraint, NoGrammar
+from forensics.engines.grammars.layouts import LEVELS, Constraint, NoGrammar
 from forensics.formats.attempt import Attempt
 from forensics.formats.catalogue import BY_NAME, Format
 from forensics.formats.declared import branches, schema_at
@@ -26,7 +26,9 @@ from forensics.formats.reading import END_OF_TURN
 _END_TOKENS = re.compile("|".join(map(re.escape, (*END_OF_TURN, "<|call|>"))))
 _UNDER_CONSTRAINT = {
     "endless_whitespace": "fights_format",
-    "forced_call": "fights_format",
+    "forced_call": "interaction",
+    "one_call_allowed": "interaction",
+    "grammar_of_another_format": "converted_wrongly",
     "grammar_refuses_schema": "converted_wrongly",
     "grammar_distorts_value": "converted_wrongly",
     "speculation_with_grammar": "interaction",
@@ -71,13 +73,15 @@ def _parser(facts: Facts, format: Format) -> str | None:
     return own if own in tagged else next(iter(tagged), None)
 
 
-def proper_format(facts: Facts) -> Format | None:
+def proper_format(facts: Facts, *, trust_text: bool = False) -> Format | None:
     """The one that a grammar would be built for. A model may stray into another."""
     own, parsed = facts.own_formats, facts.parser_formats
-    if facts.attempts and facts.format in (*own, *parsed):
-        return facts.format
     both = [format for format in own if format in parsed]
-    return next(iter((*both, *own, *parsed)), facts.format)
+    format = next(iter((*both, *own, *parsed)), facts.format)
+    if facts.attempts and (trust_text or facts.format in (*own, *parsed)):
+        format = facts.format
+    # A parser may read several spellings. Its tag has the one that it is named after.
+    return BY_NAME.get(_parser(facts, format) or "", format) if format else None
 
 
 def _check(facts: Facts, verdict: Json, backends: Sequence[Backend]) -> Check:
@@ -85,7 +89,7 @@ def _check(facts: Facts, verdict: Json, backends: Sequence[Backend]) -> Check:
         return Check("no_grammar", note="The log lacks the tools, so no grammar can be built.")
     if not facts.tools.tools or facts.request.tool_choice == "none":
         return Check(note="No grammar applies to a request that allows no call.")
-    known = facts.format if verdict["cause"] == "parser" else proper_format(facts)
+    known = proper_format(facts, trust_text=verdict["cause"] == "parser")
     format = known or BY_NAME["hermes"]
     trial = _Trial(facts, verdict, format)
     reason = ""
@@ -215,7 +219,7 @@ class _Trial:
             return "The log holds no text that a grammar would have been applied to."
         if self.was_cut:
             return "The text fits the grammar as far as it goes, and no grammar prevents a cut."
-        if any(one.defects for one in self.facts.attempts):
+        if any(one.defects or not self.facts.is_offered(one.name) for one in self.facts.attempts):
             return "The text lacks the marker that starts the grammar, so it passes as prose."
         if self.verdict["outcome"] == "schema_mismatch":
             return "The grammar does not enforce the rule that the call breaks."
@@ -223,9 +227,15 @@ class _Trial:
 
     def _fix(self, level: Level) -> str:
         deployment, parser = self.facts.deployment, self.constraint.parser
-        fix = f"To block it, {constrain(deployment, level)}."
-        if deployment.server == "vllm" and deployment.tool_parser not in (None, parser) and parser:
-            fix += f" The grammar comes with {code(f'--tool-call-parser {parser}')}."
+        if (
+            deployment.server != "vllm"
+            or parser is None
+            or deployment.tool_parser in (None, parser)
+        ):
+            fix = f"To block it, {constrain(deployment, level)}."
+        else:
+            setting = constrain(replace(deployment, tool_parser=parser), level)
+            fix = f"To block it, serve with {code(f'--tool-call-parser {parser}')} and {setting}."
         return f"{fix} What the model then writes is still to be measured."
 
 

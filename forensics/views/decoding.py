@@ -22,7 +22,7 @@ _UNDER_CONSTRAINT = {
     "fights_format": "the model fought the format",
     "converted_wrongly": "the schema was converted wrongly",
     "not_enforced": "the grammar was not enforced",
-    "interaction": "another feature interfered",
+    "interaction": "it clashed with another setting",
     "unrelated": "the constraint played no part",
 }
 RESULTS = {

@@ -1,91 +1,104 @@
 """Decoding: a constraint refused the request, bent the output, or was not applied."""
 
 import re
+from collections.abc import Iterator
+from typing import Any
 
+from forensics.attribution.causes.parser import is_foreign
 from forensics.attribution.checks import repeats_earlier
+from forensics.attribution.constraint import ignores_strict, level_in_force, strict_level
 from forensics.attribution.facts import Facts
-from forensics.attribution.flags import constrain, engine_title
+from forensics.attribution.flags import constrain, engine_title, lacks_tag
 from forensics.attribution.mechanism import Diagnosis, mechanism
 from forensics.attribution.problem import WRITING, Problem
-from forensics.domain.quoting import as_json, code, quote
-from forensics.domain.values import leaves
-from forensics.schemas.expectations import ABSENT
+from forensics.domain.exchange import Call
+from forensics.domain.quoting import as_json, code, count, quote
+from forensics.domain.values import value_at
+from forensics.domain.words import Remedy
+from forensics.formats.declared import branches, schema_at
+from forensics.schemas.expectations import ABSENT, Difference
+from forensics.schemas.subschemas import subschemas
 
 _REFUSAL = re.compile(
-    r"grammar|guidance|outlines|guided.decoding|structured.output|\bFSM\b|json.schema|schema"
-    r" conversion|regex",
+    r"grammar|guidance|outlines|guided.decoding|structur(?:ed.output|al.tag)|\bFSM\b|\b[EG]BNF\b"
+    r"|json.schema|schema conversion|regex",
     re.I,
 )
+# A grammar that was compiled, and then handed a token that it does not allow.
+_DERAILED = re.compile(r"advance (?:the )?FSM|grammar rejected|empty grammar stack", re.I)
+_OTHER_TROUBLE = re.compile(r"memory|\bOOM\b|timed? ?out|overload|template|jinja|NCCL", re.I)
+# Where the server does not name the keyword, these are the likeliest.
 _DEMANDING = (
     "propertyNames",
     "patternProperties",
     "uniqueItems",
     "multipleOf",
     "contains",
+    "not",
     "pattern",
     "format",
-    "not",
 )
+_BASIC = ("type", "required", "enum", "additionalProperties")
+_ANSWER_SHAPES = ("response_format", "structured_outputs", "guided_json", "json_schema", "format")
+_LARGE_BOUND = 1000
 
 
 def _has_grammar(facts: Facts) -> bool:
-    """llama.cpp's chat endpoint puts a grammar on every request with tools."""
-    return (
-        facts.constrained
-        or facts.deployment.server == "llamacpp"
-        or bool(facts.deployment.structured_output_backend)
-    )
+    """llama.cpp puts one on every request with tools; vLLM and SGLang only where it is asked for."""
+    server = facts.deployment.server
+    if facts.request.tool_choice == "none" or server == "ollama":
+        return False
+    if server in ("vllm", "sglang"):
+        return facts.request.forced or level_in_force(facts) is not None
+    backend = facts.deployment.structured_output_backend
+    return facts.constrained or server == "llamacpp" or bool(backend)
+
+
+def _answer_shape(facts: Facts) -> str | None:
+    """The request's field that holds the whole answer to a shape."""
+    for field in _ANSWER_SHAPES:
+        wanted = facts.request.body.get(field)
+        is_free = field == "response_format" and (
+            not isinstance(wanted, dict) or wanted.get("type") in (None, "text", "structural_tag")
+        )
+        if wanted and not is_free:
+            return field
+    return None
 
 
 @mechanism("decoding", "error")
 def speculation_with_grammar(facts: Facts, problem: Problem) -> Diagnosis | None:
     """Speculative decoding hands the grammar tokens that it refuses, and the request dies."""
-    error = facts.error
-    if (
-        not error
-        or not facts.deployment.speculative
-        or not facts.constrained
-        or (error.status or 500) < 500
-    ):
+    error, speculative = facts.error, facts.deployment.speculative
+    if not error or not speculative or _OTHER_TROUBLE.search(error.message):
         return None
-    evidence = [
-        f"Speculative decoding ({code(facts.deployment.speculative)}) and a constraint on the call"
-        " are both on."
-    ]
+    said_so = bool(_DERAILED.search(error.message))
+    unexplained = (error.status or 500) == 500 and not _REFUSAL.search(error.message)
+    if not said_so and not (unexplained and (_has_grammar(facts) or _answer_shape(facts))):
+        return None
+    evidence = f"Speculative decoding ({code(speculative)}) and a constraint are both on."
     fix = 'Turn off speculative decoding, or send `"tool_choice": "auto"` without `strict`.'
-    return Diagnosis(fix, "workaround", False, evidence)
+    return Diagnosis(fix, "workaround", False, [evidence])
 
 
 @mechanism("decoding", "error")
 def grammar_refuses_schema(facts: Facts, problem: Problem) -> Diagnosis | None:
-    """The grammar backend cannot compile a valid schema, and refuses the request."""
-    if not facts.error or not _REFUSAL.search(facts.error.message):
+    """The grammar backend cannot handle a valid schema, and the request fails."""
+    message = facts.error.message if facts.error else ""
+    if not _REFUSAL.search(message):
         return None
-    suspects = [
-        (
-            tool.name,
-            (
-                str(path[-1])
-                if str(path[-1]).startswith("max")
-                else next(str(s) for s in path if s in _DEMANDING)
-            ),
-        )
-        for tool in (facts.tools.tools.values() if facts.tools else ())
-        for path, value in leaves(tool.schema)
-        if path
-        and (
-            (path[-1] in ("maxLength", "maxItems") and isinstance(value, int) and value >= 1000)
-            or any(
-                step in _DEMANDING and path[i - 1 : i] != ("properties",)
-                for i, step in enumerate(path)
-            )
-        )
-    ]
-    suspects.sort(key=lambda one: one[1] not in facts.error.message if facts.error else True)
-    if suspects:
+    if _DERAILED.search(message):
         fix = (
-            f"Remove {code(suspects[0][1])} from the schema of {code(suspects[0][0])}, and check it"
-            " in the tool itself."
+            "The grammar was built and then refused a token. Turn off speculative decoding if it is"
+            " on, or choose another structured-output backend."
+        )
+        return Diagnosis(fix, "workaround", False)
+    suspects = sorted(_suspect_keywords(facts, message))
+    if suspects:
+        _, keyword, tool = suspects[0]
+        fix = (
+            f"Remove {code(keyword)} from the schema of {code(tool)}, and check it in the tool"
+            " itself."
         )
     elif facts.request.forced:
         fix = (
@@ -94,130 +107,200 @@ def grammar_refuses_schema(facts: Facts, problem: Problem) -> Diagnosis | None:
         )
     else:
         fix = "Remove `strict` from the tools, or choose another structured-output backend."
-    return Diagnosis(
-        fix,
-        "workaround",
-        True,
-        ["Every tool's schema is valid JSON Schema."] if facts.tools else [],
-    )
+    tools = facts.tools.tools.values() if facts.tools else ()
+    are_valid = bool(tools) and not any(tool.checker.problem for tool in tools)
+    evidence = ["Every tool's schema is valid JSON Schema."] if are_valid else []
+    return Diagnosis(fix, "workaround", are_valid, evidence)
+
+
+def _suspect_keywords(facts: Facts, message: str) -> Iterator[tuple[int, str, str]]:
+    """Rank, keyword and tool. What the server names comes first."""
+    named = set(re.findall(r"[$\w]+", message))
+    quoted = set(re.findall(r"""(?<=["'`])[$\w]+(?=\\?["'`])""", message))
+    for tool in facts.tools.tools.values() if facts.tools else ():
+        for _, part in subschemas(tool.schema):
+            for keyword, value in part.items():
+                is_large = keyword.startswith(("maxL", "maxI")) and _is_large(value)
+                is_unusual = keyword in _DEMANDING or not keyword.islower()
+                if (keyword in quoted and keyword not in (*_BASIC, "properties")) or (
+                    is_unusual and keyword in named - {"not", "contains", "format"}
+                ):
+                    yield 0, keyword, tool.name
+                elif is_large:
+                    yield 1, keyword, tool.name
+                elif keyword in _DEMANDING:
+                    yield 2 + _DEMANDING.index(keyword), keyword, tool.name
+
+
+def _is_large(bound: Any) -> bool:
+    return isinstance(bound, int) and bound >= _LARGE_BOUND
 
 
 @mechanism("decoding", *WRITING)
 def endless_whitespace(facts: Facts, problem: Problem) -> Diagnosis | None:
     """Under a grammar that allows any white space, the model writes it until the limit."""
-    text = facts.text or (
-        str(problem.call.arguments) if problem.call and not problem.call.readable else ""
-    )
-    blank = len(text) - len(text.rstrip())
-    if (
-        blank < 24
-        or not (facts.hit_limit or blank > 200)
-        or not (_has_grammar(facts) or facts.request.body.get("response_format"))
-    ):
+    unparsed = [call.arguments for call in facts.delivered or () if not call.readable]
+    text = max([facts.text, *map(str, unparsed)], key=_trailing_space)
+    blank = _trailing_space(text)
+    if blank < 24 or not (facts.hit_limit or blank > 200):
         return None
-    flag = (
-        "--constrained-json-disable-any-whitespace"
-        if facts.deployment.server == "sglang"
-        else """--structured-outputs-config '{"backend": "xgrammar", "disable_any_whitespace": true}'"""
-    )
+    if not (_has_grammar(facts) or _answer_shape(facts)):
+        return None
     sentence = f"The output ends in {blank:,} characters of white space, under a constraint."
-    evidence = facts.at(sentence, len(text) - blank, len(text)) if facts.text else sentence
-    return Diagnosis(f"Start the server with `{flag}`.", "setting", True, [evidence])
+    evidence = facts.at(sentence, len(text) - blank, len(text)) if text is facts.text else sentence
+    if flag := _flag_against_whitespace(facts):
+        return Diagnosis(f"Start the server with `{flag}`.", "setting", True, [evidence])
+    fix = 'Send `"tool_choice": "auto"` without `strict`, or show one compact call in the prompt.'
+    return Diagnosis(fix, "workaround", True, [evidence])
+
+
+def _trailing_space(text: str) -> int:
+    return len(text) - len(text.rstrip())
+
+
+def _flag_against_whitespace(facts: Facts) -> str | None:
+    """vLLM's flag reaches a JSON schema, and not the structural tags of its later versions."""
+    deployment = facts.deployment
+    if deployment.server == "sglang":
+        return "--constrained-json-disable-any-whitespace"
+    has_tags = (deployment.release or (0, 0)) >= (0, 28) and not lacks_tag(deployment)
+    if deployment.server not in ("vllm", "") or (has_tags and not _answer_shape(facts)):
+        return None
+    return (
+        """--structured-outputs-config '{"backend": "xgrammar", "disable_any_whitespace": true}'"""
+    )
 
 
 @mechanism("decoding", "missing", "malformed")
 def response_format_blocks_calls(facts: Facts, problem: Problem) -> Diagnosis | None:
     """`response_format` forces the whole output into the answer's shape, so no call can start."""
-    wanted = facts.request.body.get("response_format")
+    field = _answer_shape(facts)
     answer = facts.output.reading.content if facts.output else ""
-    if not isinstance(wanted, dict) or wanted.get("type") in (None, "text"):
+    if problem.kind == "missing":
+        is_in_shape = answer.startswith(("{", "[")) and not facts.calls
+    else:
+        is_in_shape = problem.attempt is not None and problem.attempt.has("unmarked")
+    if field is None or not is_in_shape:
         return None
-    if not (
-        answer.startswith(("{", "["))
-        if problem.kind == "missing"
-        else problem.attempt and problem.attempt.has("unmarked")
-    ):
-        return None
-    evidence = [
-        "The request sets both `tools` and `response_format`, and the output is in that shape:"
+    evidence = (
+        f"The request sets both `tools` and {code(field)}, and the output is in that shape:"
         f" {quote(answer or facts.text)}."
-    ]
-    return Diagnosis(
-        "Leave `response_format` out until the tool results are in; send it on the last turn only.",
-        "setting",
-        True,
-        evidence,
     )
+    fix = f"Leave {code(field)} out until the tool results are in; send it on the last turn only."
+    return Diagnosis(fix, "setting", True, [evidence])
 
 
-@mechanism("decoding", "extra", "duplicate", "ungrounded")
-def forced_call(facts: Facts, problem: Problem) -> Diagnosis | None:
-    """`tool_choice` forces a call on a turn that needs none."""
-    if not facts.request.forced or not (facts.due is False or repeats_earlier(facts, problem.call)):
+@mechanism("decoding", "lost", "garbled")
+def grammar_of_another_format(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The server's grammar forces a format that is not the model's, and its parser cannot read it."""
+    written = facts.format
+    # A forced call may come as plain JSON by design. Losing that is the parser's fault.
+    if not (facts.constrained and written and written.syntax.markers and is_foreign(facts)):
         return None
-    return Diagnosis(
-        'Send `"tool_choice": "auto"` on turns that may need no call.',
-        "setting",
-        True,
-        ["`tool_choice` left the model no way to answer in words."],
+    if facts.text.lstrip().startswith(("{", "[{", "[ ", "[\n")) or not _has_grammar(facts):
+        return None
+    evidence = (
+        f"A constraint was on, and the text is {written.title}, where the model's own format is"
+        f" {facts.own_formats[0].title}."
     )
+    fix = 'Send `"tool_choice": "auto"` without `strict`, so that the model writes its own format.'
+    return Diagnosis(fix, "workaround", False, [evidence])
 
 
-@mechanism("decoding", "disobeyed", "missing", "schema", "unknown_tool")
+@mechanism("decoding", "extra", "duplicate", "ungrounded", "other_tool")
+def forced_call(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """`tool_choice` forces a call on a turn that needs none, or needs another."""
+    request = facts.request
+    if problem.kind == "other_tool":
+        if not problem.call or request.named_tool != problem.call.name:
+            return None
+        evidence = f"`tool_choice` names {facts.named(request.named_tool)}, and allows no other."
+    elif request.forced and (facts.due is False or repeats_earlier(facts, problem.call)):
+        evidence = "`tool_choice` left the model no way to answer in words."
+    else:
+        return None
+    fix = 'Send `"tool_choice": "auto"` on turns where the call is not certain.'
+    return Diagnosis(fix, "setting", True, [evidence])
+
+
+@mechanism("decoding", "missing")
+def one_call_allowed(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The request allows one call on a turn that needs several."""
+    due = (facts.exchange.expected or {}).get("calls", ())
+    if len(facts.calls) != 1 or len(due) < 2:
+        return None
+    if facts.request.body.get("parallel_tool_calls") is False:
+        setting, fix = "`parallel_tool_calls` is false", 'Send `"parallel_tool_calls": true`'
+    elif facts.request.named_tool:
+        setting, fix = "`tool_choice` names one tool", 'Send `"tool_choice": "required"`'
+    else:
+        return None
+    evidence = f"{setting}, and {count(len(due), 'call')} were due."
+    return Diagnosis(f"{fix}, or expect one call a turn.", "setting", False, [evidence])
+
+
+@mechanism("decoding", "disobeyed", "missing", "schema", "unknown_tool", "malformed")
 def constraint_not_enforced(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The request asks for a constraint, and the server lets the model write past it."""
-    request, engine = facts.request, engine_title(facts.deployment)
+    request = facts.request
     if problem.kind == "disobeyed" and request.tool_choice == "none":
-        flag = (
-            "Start vLLM with `--exclude-tools-when-tool-choice-none`, or leave"
-            if facts.deployment.server == "vllm"
-            else "Leave"
-        )
+        fix = "Leave `tools` out of such requests"
+        if facts.deployment.server == "vllm":
+            fix += ", or start vLLM with `--exclude-tools-when-tool-choice-none`"
         return Diagnosis(
-            f"{flag} `tools` out of such requests.",
-            "setting",
-            True,
-            ["Nothing kept the model from writing a call."],
+            f"{fix}.", "setting", True, ["Nothing kept the model from writing a call."]
         )
-    if problem.kind == "disobeyed" or (
-        problem.kind == "missing" and request.forced and not facts.calls
-    ):
+    if problem.kind == "disobeyed" or (problem.kind == "missing" and request.forced):
+        if problem.kind == "missing" and facts.calls:
+            return None
+        engine = engine_title(facts.deployment)
         fix = "Offer only the tool that must be called, and check the response in the application."
-        return Diagnosis(
-            fix,
-            "workaround",
-            facts.has_raw,
-            [f"A grammar would have made this output impossible, so {engine} applied none."],
-        )
-    tool = facts.tools.tools.get(problem.call.name) if facts.tools and problem.call else None
-    level = facts.deployment.tool_strict_level
-    promised = (
-        level in ("parameter", "2") or bool(tool and tool.strict)
-        if problem.kind == "schema"
-        else level in ("function", "parameter", "1", "2")
-    )
-    if problem.kind == "missing" or not promised:
+        evidence = f"A grammar would have made this output impossible, so {engine} applied none."
+        return Diagnosis(fix, "workaround", facts.has_raw, [evidence])
+    promise = _promise(facts, problem)
+    if promise is None:
         return None
-    setting = (
-        "the tool is `strict`" if tool and tool.strict else f"the strict level is {code(level)}"
-    )
+    return _how_to_enforce(facts, problem, f"A grammar should have refused this: {promise}.")
+
+
+def _promise(facts: Facts, problem: Problem) -> str | None:
+    """The setting by which this call should have been impossible."""
+    level = strict_level(facts)
+    tool = facts.tools.tools.get(problem.call.name) if facts.tools and problem.call else None
+    said = f"the strict level is {code(facts.deployment.tool_strict_level)}"
+    if problem.kind == "schema":
+        if tool and tool.strict:
+            return "the tool is `strict`"
+        return said if level == "parameter" else None
+    if problem.kind == "malformed":
+        # Text without its opening marker passes as prose, so only broken syntax within counts.
+        flaws = {defect.kind for defect in problem.attempt.defects} if problem.attempt else set()
+        is_inside = flaws == {"syntax"} and facts.format in facts.parser_formats
+        return said if level and is_inside and level_in_force(facts) else None
+    return said if level and problem.kind == "unknown_tool" else None
+
+
+def _how_to_enforce(facts: Facts, problem: Problem, evidence: str) -> Diagnosis:
+    deployment = facts.deployment
     keyword = problem.violations[0].keyword if problem.violations else None
-    if level in ("parameter", "2") or keyword not in (
-        None,
-        "type",
-        "required",
-        "enum",
-        "additionalProperties",
-    ):
+    if ignores_strict(facts) or lacks_tag(deployment):
+        how = constrain(deployment, "parameter")
+        remedy: Remedy = "none_known" if deployment.server == "ollama" else "workaround"
+        why = f"{engine_title(deployment)} takes that setting here, and builds no grammar from it."
+        return Diagnosis(f"To have it enforced, {how}.", remedy, False, [evidence, why])
+    if keyword not in (None, *_BASIC):
         fix = (
-            f"The grammar does not enforce {code(keyword or 'the name')} here: check it in the"
-            " application."
+            f"Check {code(keyword)} in the application. `forensics schemas` lists the keywords that"
+            " each grammar backend passes over."
         )
-        return Diagnosis(
-            fix, "workaround", False, [f"The call breaks its schema although {setting}."]
-        )
-    fix = f"To have the schema enforced, {constrain(facts.deployment, 'parameter')}."
-    return Diagnosis(fix, "setting", False, [f"The call breaks its schema although {setting}."])
+    elif deployment.speculative:
+        fix = "Turn off speculative decoding, whose drafted tokens can get past a grammar."
+    elif strict_level(facts):
+        fix = "Check calls in the application, and that no proxy or variable turns the grammar off."
+    else:
+        fix = f"To have the schema enforced, {constrain(deployment, 'parameter')}."
+        return Diagnosis(fix, "setting", False, [evidence])
+    return Diagnosis(fix, "workaround", False, [evidence])
 
 
 @mechanism("decoding", "different")
@@ -226,45 +309,59 @@ def grammar_distorts_value(facts: Facts, problem: Problem) -> Diagnosis | None:
     difference, call = problem.difference, problem.call
     if not difference or not call or not _has_grammar(facts):
         return None
-    got, due = (
-        value if isinstance(value, str) else as_json(value)
-        for value in (difference.got, difference.due)
-    )
-    if (
-        difference.got is not ABSENT
-        and difference.due is not ABSENT
-        and got
-        and due.startswith(got)
-        and due != got
-    ):
-        # Free text may end anywhere by the model's choice; a number or an escape is telling.
-        if (
-            isinstance(difference.due, str)
-            and re.match(r"[A-Za-z0-9 ,.]", due[len(got)])
-            and not facts.constrained
-        ):
-            return None
-        evidence = f"A constraint was on, and the value ends just before {quote(due[len(got)])}."
-        return Diagnosis(
-            "Remove length and pattern limits from this argument, or turn the constraint off, and"
-            " measure again.",
-            "workaround",
-            False,
-            [evidence],
-        )
     schema = (facts.schemas or {}).get(call.name)
-    declared = list(schema.get("properties", ())) if isinstance(schema, dict) else []
-    key = difference.path[0] if len(difference.path) == 1 else None
-    if (
-        difference.got is ABSENT
-        and key in declared
-        and any(k in call.arguments for k in declared[declared.index(key) + 1 :])
-    ):
-        evidence = (
-            "The grammar takes keys in declared order only, and the model wrote a later one before"
-            f" {code(key)}."
-        )
-        return Diagnosis(
-            f"Make {code(key)} required, or declare it last.", "workaround", False, [evidence]
-        )
-    return None
+    if difference.got is ABSENT:
+        return _lost_to_key_order(facts, call, difference, schema)
+    following = _stopped_before(difference)
+    if following is None:
+        return None
+    evidence = f"A constraint was on, and the value ends just before {quote(following)}."
+    fix = (
+        "Remove length and pattern limits from this argument, or turn the constraint off, and"
+        " measure again."
+    )
+    return Diagnosis(fix, "workaround", False, [evidence])
+
+
+def _stopped_before(difference: Difference) -> str | None:
+    """The character at which the value breaks off, if a model would hardly stop there by choice."""
+    got, due = difference.got, difference.due
+    if isinstance(got, str) and isinstance(due, str):
+        following = due[len(got) : len(got) + 1]
+        needs_care = following in ('"', "\\", "\n", "\t") or not following.isascii()
+        return following if got and due.startswith(got) and needs_care else None
+    if not all(type(value) in (int, float) for value in (got, due)):
+        return None
+    short, whole = as_json(got), as_json(due)
+    rest = whole.removeprefix(short)
+    # 2 for 20 is an everyday mistake, and so is 150 for 15000, where the unit is in doubt.
+    if not whole.startswith(short) or not rest.strip("0."):
+        return None
+    return rest[0] if len(short) >= 3 or rest[0] == "." else None
+
+
+def _lost_to_key_order(
+    facts: Facts, call: Call, difference: Difference, schema: Any
+) -> Diagnosis | None:
+    """Once a later key is written, an optional one before it can no longer follow."""
+    *parent, key = difference.path or ("",)
+    holder = schema_at(schema, tuple(parent))
+    objects = (one for one in branches(holder, schema) if isinstance(one.get("properties"), dict))
+    part = next(objects, {})
+    declared, required = list(part.get("properties", ())), part.get("required")
+    if key not in declared:
+        return None
+    later = declared[declared.index(key) + 1 :]
+    if facts.deployment.server == "llamacpp" and isinstance(required, list):
+        # It puts the required keys first, whatever their place.
+        later = [name for name in later if name not in required]
+    elif facts.deployment.server == "vllm" and level_in_force(facts, call.name) != "parameter":
+        return None
+    if not set(later) & set(value_at(call.arguments, tuple(parent), {})):
+        return None
+    evidence = (
+        "The grammar takes keys in declared order only, and the model wrote a later one before"
+        f" {code(key)}."
+    )
+    fix = f"Make {code(key)} required, or declare it last."
+    return Diagnosis(fix, "workaround", False, [evidence])

@@ -123,12 +123,6 @@ _HARMONY_CALLS = tuple(
     for constrain in ("", "<|constrain|>")
 )
 
-# The parsers of vLLM 0.35 that name a structural tag. Under the others, the levels do nothing.
-_TAGGED = """hermes qwen3_json ripple longcat llama3_json llama4_json qwen3_coder qwen3_xml step3p5
-    granite_toolcall_parser mimo glm45 glm47 ling3 kimi_k2 kimi_k3 deepseek_v3 deepseek_v31
-    deepseek_v32 deepseek_v4 deepseek_v41 minimax_m2 hy_v4 plamo3 openai"""
-TAGGED_PARSERS = frozenset(_TAGGED.split())
-
 # By the format's name in the catalogue.
 LAYOUTS = {
     "hermes": _hermes("tool_call"),

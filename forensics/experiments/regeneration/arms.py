@@ -231,7 +231,7 @@ class Arms:
         return self._with("sampling", fields, f"Send {fields}.", changed, "repeat_penalty")
 
     def _unconstrained(self) -> Arm:
-        gone = ("response_format", "tool_choice")
+        gone = ("response_format", "tool_choice", "parallel_tool_calls")
         fix = "Send such requests with no `strict`, `response_format` or forced `tool_choice`."
         arm = self._with("unconstrained", "no constraint", fix, {}, *gone)
         return replace(arm, order=replace(arm.order, constraint=None))

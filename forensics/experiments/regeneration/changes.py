@@ -53,6 +53,7 @@ KINDS = {
             "forced_call",
             "grammar_distorts_value",
             "grammar_of_another_format",
+            "one_call_allowed",
             "response_format_blocks_calls",
         ),
     ),

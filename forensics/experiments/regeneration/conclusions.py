@@ -120,8 +120,8 @@ def _was_foreseen(verdict: Json, arm: Arm) -> bool:
     kind = KINDS[arm.name]
     if kind.confirms:
         return verdict["mechanism"] in kind.confirms
-    is_edit = verdict["cause"] == "application" and arm.name in ("tools", "system")
-    return is_edit or verdict["cause"] == kind.cause
+    blamed = {"template": "template", "tools": "application", "system": "application"}
+    return bool(verdict["cause"] == blamed.get(arm.name))
 
 
 def _doubt(verdict: Json, tallies: list[Tally], left_out: dict[str, str]) -> str | None:
@@ -169,6 +169,8 @@ def _reproduced(verdict: Json, logged: Tally, removing: Tally) -> Conclusion:
     reason = (
         f"Generated again, it failed in {logged} as logged, and in {removing} with {arm.change}."
     )
+    if arm.setup.expected is None:
+        reason += " The log has no `expected` calls, so another mistake could pass unseen."
     row = {"cause": kind.cause, "mechanism": kind.mechanism, "fix": arm.fix, "remedy": "setting"}
     if _was_foreseen(verdict, arm):
         row |= {"cause": verdict["cause"], "mechanism": verdict["mechanism"]}
@@ -183,8 +185,8 @@ def _reproduced(verdict: Json, logged: Tally, removing: Tally) -> Conclusion:
 
 def _survives(verdict: Json, tallies: list[Tally]) -> Conclusion:
     logged, *changed = tallies
-    each = listed([_left_by(one) for one in changed])
-    reason = f"Generated again, it failed in {logged} as logged, {each}."
+    each = listed([f"in {logged} as logged", *map(_left_by, changed)])
+    reason = f"Generated again, it failed {each}."
     mechanism, fix = verdict["mechanism"], None
     if verdict["cause"] != "model":
         named = Counter(

@@ -1,0 +1,59 @@
+"""With vLLM installed, the checks run on xgrammar with the tags that vLLM itself builds."""
+
+import pytest
+from conftest import missing, opt_in
+from library_logs import hermes, load, record, tool
+from test_constraints import CALLS, in_every_format
+
+from forensics import ForensicsError
+from forensics.engines.grammars.layouts import LAYOUTS
+from forensics.engines.installed import installed_engines
+
+pytestmark = opt_in("engines", "needs vLLM 0.11, 0.28 and 0.35 in FORENSICS_CACHE")
+
+
+@pytest.fixture(autouse=True)
+def engines():
+    installed = {engine.spec for engine in installed_engines()}
+    if absent := {"vllm==0.11.0", "vllm==0.28.0", "vllm==0.35.0"} - installed:
+        missing("engines", f"run: forensics engines add {' '.join(sorted(absent))}")
+
+
+def test_vllms_own_tags_block_each_fault_where_our_layouts_do(tmp_path):
+    checks = load(tmp_path, in_every_format()).constraints().set_index("id")
+    assert all(backend.startswith("xgrammar") for backend in checks.backend)
+    due = {f"{name} {kind}": level for name in LAYOUTS for kind, (_, level) in CALLS.items()}
+    found = checks.blocked_at[list(due)].to_dict()
+    # vLLM's GLM tag holds keys and listed values already at `function`.
+    assert {key: found[key] for key in due if found[key] != due[key]} == {
+        "glm enum": "function",
+        "glm47 enum": "function",
+    }
+
+
+def test_each_deployment_is_checked_by_its_own_version(tmp_path):
+    texts = {"function": hermes("renew"), "parameter": hermes("renew_loan", loan="soon")}
+    logged = [
+        record(text, served={"engine_version": version})
+        for version in ("0.11.0", "0.28.0")
+        for text in texts.values()
+    ]
+    case = load(tmp_path, logged)
+    checks = case.constraints()
+    assert checks.blocked_at.tolist() == [*texts, *texts]
+    assert [name.split()[0] for name in checks.backend] == ["llguidance"] * 2 + ["xgrammar"] * 2
+    assert checks.position[:2].tolist() == checks.position[2:].tolist()
+    with pytest.raises(ForensicsError, match="builds no structural tags"):
+        case.constraints(engine="vllm==0.11.0")
+
+
+def test_the_review_says_where_the_backends_differ(tmp_path):
+    properties = {
+        "books": {"type": "array", "uniqueItems": True},
+        "n": {"type": "integer", "maximum": 3},
+    }
+    review = load(tmp_path, [record("Hi", tools=[tool("hold", properties)])]).schemas()
+    (said,) = review.remarks.query("kind == 'backends_differ'").remark
+    assert "`uniqueItems` is refused by llguidance" in said and "ignored by xgrammar" in said
+    assert review.timings.backend.str.startswith("xgrammar").all()
+    assert review.timings.mask_us.gt(0).tolist() == [True]
