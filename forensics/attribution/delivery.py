@@ -8,11 +8,13 @@ from forensics.attribution.locating import argument, pointing, shown
 from forensics.attribution.problem import Problem
 from forensics.domain.exchange import Call
 from forensics.domain.quoting import count, quote
-from forensics.domain.values import Path, decoded_or, same
+from forensics.domain.values import Path, decoded_or, leaves, same
 from forensics.domain.verdict import Evidence
 from forensics.formats.attempt import Attempt
 from forensics.schemas.expectations import ABSENT, Difference, pair_up
 from forensics.schemas.validation import Undecided
+
+_HOLDERS = {"raw_output": "The raw text", "error": "The error message"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,17 +31,26 @@ def match_delivery(facts: Facts) -> Delivery:
         return Delivery(tuple(a for a in attempts if any(d.kind != "unclosed" for d in a.defects)))
     if len(attempts) == len(delivered) and all(map(_identical, attempts, delivered)):
         return Delivery()
+    if facts.request.body.get("parallel_tool_calls") is False and len(delivered) == 1:
+        # Servers honour this by dropping every call but the first.
+        if attempts and _faithful(facts, attempts[0], delivered[0]):
+            return Delivery()
+    attempts = tuple(attempt for attempt in attempts if not _is_echo(facts, attempt))
     pairs = pair_up(
         len(attempts), len(delivered), lambda i, j: _faithful(facts, attempts[i], delivered[j])
     )
+    undelivered = tuple(attempt for i, attempt in enumerate(attempts) if i not in pairs)
     matched = set(pairs.values())
-    return Delivery(
-        tuple(attempt for i, attempt in enumerate(attempts) if i not in pairs),
-        (
-            tuple(call for j, call in enumerate(delivered) if j not in matched)
-            if facts.has_raw
-            else ()
-        ),
+    unexplained = tuple(call for j, call in enumerate(delivered) if j not in matched)
+    return Delivery(undelivered, unexplained if facts.has_raw else ())
+
+
+def _is_echo(facts: Facts, attempt: Attempt) -> bool:
+    """Some parsers send a call's first characters as `content` before they recognise it."""
+    if facts.has_raw or not attempt.has("cut") or facts.hit_limit or facts.request.stop:
+        return False
+    return any(
+        call.readable and attempt.name in (None, call.name) for call in facts.delivered or ()
     )
 
 
@@ -73,18 +84,23 @@ def _faithful(facts: Facts, attempt: Attempt, call: Call) -> bool:
         )
     if attempt.arguments is None:
         # We cannot read it and the parser could: a repair, unless the result is visibly a stump.
-        filled = bool(call.arguments) and not attempt.has("cut") and not leaked_marker(facts, call)
-        return filled and _is_valid(facts, call)
+        return not attempt.has("cut") and _looks_whole(facts, call) and _is_valid(facts, call)
     if first_difference(attempt, call) is None:
         return True
-    repaired = _is_valid(facts, call) and (
-        facts.tools is None or not _is_valid(facts, attempt.call)
-    )
-    return (
-        repaired
-        and _retyped(attempt.arguments, call.arguments)
-        and (facts.tools is not None or bool(attempt.spans))
-    )
+    if not _is_valid(facts, call) or not _retyped(attempt.arguments, call.arguments):
+        return False
+    # A change of type is a repair if the call needed it. Untyped text leaves the parser the choice.
+    return bool(attempt.spans) if facts.tools is None else not _is_valid(facts, attempt.call)
+
+
+def _looks_whole(facts: Facts, call: Call) -> bool:
+    """No quote marks or markers were taken for a part of a key or value."""
+    markers = facts.format.syntax.markers if facts.format else ()
+    if not call.arguments or any(marker in key for key in call.arguments for marker in markers):
+        return False
+    texts = (value for _, value in leaves(call.arguments) if isinstance(value, str))
+    keeps_quotes = any(len(text) > 1 and text[0] == text[-1] == '"' for text in texts)
+    return not keeps_quotes and not leaked_marker(facts, call)
 
 
 def _retyped(written: Any, got: Any) -> bool:
@@ -146,62 +162,66 @@ def mismatch(facts: Facts, delivery: Delivery) -> Problem | None:
     if any(attempt.defects for attempt in delivery.undelivered):
         return None
     owed = [a for a in delivery.undelivered if facts.is_offered(a.name) or a.name is None]
-    delivered = facts.delivered or ()
+    surplus = len(delivery.unexplained) - len(delivery.undelivered)
     if not owed:
-        if len(delivery.unexplained) <= len(delivery.undelivered):
-            return None
-        call = delivery.unexplained[-1]
-        sentence = (
-            f"The client got {count(len(delivered), 'call')}, one of them to"
-            f" {facts.named(call.name)}; the raw text makes {len(facts.attempts) or 'none'}."
-        )
-        return Problem("added", "unexpected_call", (Evidence(sentence),), call)
+        return _added(facts, delivery.unexplained[-1]) if surplus > 0 else None
     attempt = owed[0]
-    name = facts.named(attempt.name)
-    if len(delivery.unexplained) < len(delivery.undelivered):
-        got = (
-            f"an error: {quote(facts.error.message, 120)}"
-            if facts.error
-            else len(delivered) or "none"
-        )
-        where = {"raw_output": "raw text", "error": "error message"}.get(
-            facts.output.field if facts.output else ""
-        )
-        holder = (
-            f"The {where}"
-            if where
-            else f"The response's `{facts.output.field if facts.output else ''}`"
-        )
-        title = facts.format.title if facts.format else "its"
-        sentence = (
-            f"{holder} holds {count(len(facts.attempts), 'complete call')} in the {title} format,"
-            f" and the client got {got}."
-        )
-        if not facts.has_raw and delivered:
-            sentence = f"{holder} holds a complete call to {name}, which the client did not get."
-        return Problem(
-            "lost", "parse_failure", (pointing(facts, sentence, attempt),), None, attempt
-        )
+    if surplus < 0:
+        return _lost(facts, attempt)
     namesakes = [
         c for c in delivery.unexplained if c.name == attempt.name and not shown_only(facts, c)
     ]
     call = (namesakes or delivery.unexplained)[0]
     if call.name != attempt.name or not call.readable:
-        what = (
-            f"the unparsable arguments {quote(call.arguments)}"
-            if call.name == attempt.name
-            else f"a call to {facts.named(call.name) if call.name else 'no name'}"
-        )
-        sentence = f"The raw text holds a well-formed call to {name}, and the client got {what}."
-        return Problem(
-            "garbled", "wrong_tool", (pointing(facts, sentence, attempt),), call, attempt
-        )
+        return _garbled(facts, attempt, call)
+    return _altered(facts, attempt, call)
+
+
+def _added(facts: Facts, call: Call) -> Problem:
+    sentence = (
+        f"The client got {count(len(facts.calls), 'call')}, one of them to"
+        f" {facts.named(call.name)}; the raw text makes {len(facts.attempts) or 'none'}."
+    )
+    return Problem("added", "unexpected_call", (Evidence(sentence),), call)
+
+
+def _lost(facts: Facts, attempt: Attempt) -> Problem:
+    assert facts.output
+    field, format = facts.output.field, facts.output.reading.format
+    holder = _HOLDERS.get(field, f"The response's `{field}`")
+    got = (
+        f"an error: {quote(facts.error.message, 120)}"
+        if facts.error
+        else len(facts.delivered or ()) or "none"
+    )
+    sentence = (
+        f"{holder} holds {count(len(facts.attempts), 'complete call')} in the {format.title}"
+        f" format, and the client got {got}."
+    )
+    if not facts.has_raw and facts.delivered:
+        name = facts.named(attempt.name)
+        sentence = f"{holder} holds a complete call to {name}, which the client did not get."
+    return Problem("lost", "parse_failure", (pointing(facts, sentence, attempt),), None, attempt)
+
+
+def _garbled(facts: Facts, attempt: Attempt, call: Call) -> Problem:
+    if call.name == attempt.name:
+        got = f"the unparsable arguments {quote(call.arguments)}"
+    else:
+        got = f"a call to {facts.named(call.name) if call.name else 'no name'}"
+    name = facts.named(attempt.name)
+    sentence = f"The raw text holds a well-formed call to {name}, and the client got {got}."
+    return Problem("garbled", "wrong_tool", (pointing(facts, sentence, attempt),), call, attempt)
+
+
+def _altered(facts: Facts, attempt: Attempt, call: Call) -> Problem:
     difference = first_difference(attempt, call) or Difference(
         (), call.arguments, attempt.arguments
     )
     sentence = (
-        f"In the call to {name}, the model wrote {argument(facts, call.name, difference.path)} as "
-        f"{shown(difference.due)}, and the client got {shown(difference.got)}."
+        f"In the call to {facts.named(call.name)}, the model wrote"
+        f" {argument(facts, call.name, difference.path)} as {shown(difference.due)}, and the client"
+        f" got {shown(difference.got)}."
     )
     evidence = pointing(facts, sentence, attempt, difference.path)
     return Problem("altered", "wrong_arguments", (evidence,), call, attempt, difference)

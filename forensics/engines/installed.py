@@ -55,6 +55,10 @@ def support_folder() -> Path:
     return cache_folder() / "support" / f"{sys.implementation.cache_tag}-{digest}"
 
 
+def newest_supported(name: str) -> str:
+    return [spec for spec in SUPPORTED if spec.startswith(name)][-1]
+
+
 def parse_spec(spec: str) -> tuple[str, str | None]:
     found = _SPEC.fullmatch(spec.strip().lower())
     if not found:

@@ -20,6 +20,7 @@ from forensics.engines.installed import (
     cache_folder,
     installed_engines,
     named_engine,
+    newest_supported,
     parse_spec,
     support_folder,
 )
@@ -43,8 +44,9 @@ def add_from_wheel(
 ) -> Engine:
     name, version = parse_spec(spec)
     if version is None:
-        newest = [one for one in SUPPORTED if one.startswith(name)][-1]
-        raise BadArgument(f"Give the version that your server runs, such as {newest}.")
+        raise BadArgument(
+            f"Give the version that your server runs, such as {newest_supported(name)}."
+        )
     if find_links and not find_links.is_dir():
         raise BadArgument(f"--find-links {find_links} is no folder. Name the one with the wheels.")
     plugin_files = _plugin_files(name, plugins)

@@ -9,7 +9,7 @@ from forensics.domain.exchange import Json
 from forensics.domain.quoting import count
 from forensics.engines.installed import installed_engines
 from forensics.engines.worker import Workers
-from forensics.experiments.trial import AS_LOGGED, Trial
+from forensics.experiments.trial import AS_LOGGED, Judged, Trial
 from forensics.readers.record import to_exchange
 from forensics.store.database import Database
 from forensics.store.records import each_record
@@ -74,8 +74,9 @@ def replay_case(database: Database, progress: Callable[[int, int], None]) -> Non
             judged, trial = chosen[key], Trial(Facts(to_exchange(record)), workers)
             if trial.runs[0].result == "could_not_replay" and key in ran_before:
                 continue
-            if judged["cause"] == "parser" and (conclusion := trial.conclude(judged["remedy"])):
-                verdicts.append(judged | {k: v for k, v in asdict(conclusion).items() if v})
+            if judged["cause"] == "parser":
+                if conclusion := trial.conclude(Judged(judged["mechanism"], judged["remedy"])):
+                    verdicts.append(judged | {k: v for k, v in asdict(conclusion).items() if v})
             runs += [{"exchange": key, **asdict(run)} for run in trial.runs]
     _store(database, runs, verdicts)
 

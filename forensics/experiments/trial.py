@@ -9,7 +9,13 @@ from forensics.attribution.flags import engine_title
 from forensics.domain.exchange import NO_PARSER, Deployment
 from forensics.domain.quoting import code, count, listed, quote
 from forensics.domain.words import Confidence, Remedy
-from forensics.engines.installed import Engine, engine_of, spec_of
+from forensics.engines.installed import (
+    Engine,
+    engine_of,
+    newest_supported,
+    spec_of,
+    version_numbers,
+)
 from forensics.engines.worker import CouldNotReplay, Served, Setup, Workers, same_calls
 from forensics.experiments import setups
 from forensics.experiments.reparsing import would_be_intact
@@ -37,6 +43,14 @@ class Conclusion:
     confidence: Confidence | None = None
     fix: str | None = None
     remedy: Remedy | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Judged:
+    """What the judge made of the fault, before any replay."""
+
+    mechanism: str
+    remedy: str | None
 
 
 class Trial:
@@ -103,10 +117,10 @@ class Trial:
     def _working(self, changes: Iterable[Change]) -> list[Change]:
         return [change for change in changes if self._works(change)]
 
-    def conclude(self, judged_remedy: str | None) -> Conclusion | None:
+    def conclude(self, judged: Judged) -> Conclusion | None:
         """For a fault of the parser: try the changes, and say what they show."""
         if self._engine and self._setup:
-            return self._after_reproducing(self._engine, self._setup, judged_remedy)
+            return self._after_reproducing(self._engine, self._setup, judged)
         if self._engine and self.runs[0].result == "differs_from_log":
             evidence = (
                 f"It does not reproduce: given this text, {self._engine.title}'s own code delivers"
@@ -114,15 +128,13 @@ class Trial:
                 " or a proxy or client changed the response."
             )
             return Conclusion(evidence, "inferred")
-        return self._without_reproducing(judged_remedy) if self._is_runnable else None
+        return self._without_reproducing(judged) if self._is_runnable else None
 
-    def _after_reproducing(
-        self, engine: Engine, setup: Setup, judged_remedy: str | None
-    ) -> Conclusion:
+    def _after_reproducing(self, engine: Engine, setup: Setup, judged: Judged) -> Conclusion:
         facts = self._facts
         working = self._working(setups.flag_changes(facts, engine, setup))
         # Where the flag was simply the wrong one, other versions have nothing to add.
-        if not (working and judged_remedy == "setting"):
+        if not (working and judged.remedy == "setting"):
             versions = self._working(setups.version_changes(facts, self._others, setup))
             newer = [change for change in versions if change.engine.is_newer_than(engine)]
             older = [change for change in versions if change not in newer]
@@ -144,31 +156,39 @@ class Trial:
             evidence = (
                 f"{shown}, and no flag or stream setting of {listed(titles, 'or')} avoids it."
             )
-            return Conclusion(evidence, "observed", *self._without_a_fix(engine, judged_remedy))
+            return Conclusion(evidence, "observed", *self._without_a_fix(engine, judged))
         labels = "; ".join(change.label for change in working)
         evidence = f"{shown}. The same text arrives intact with each of: {labels}."
         if len(working) == 1:
             evidence = f"{shown}. The same text arrives intact with {labels}."
-        return Conclusion(evidence, "reproduced", _fix(working), working[0].remedy)
+        best = working[0]
+        hint = self._untried_version(engine) if best.remedy == "workaround" else ""
+        return Conclusion(evidence, "reproduced", _fix(working) + hint, best.remedy)
 
-    def _without_a_fix(
-        self, engine: Engine, judged_remedy: str | None
-    ) -> tuple[str | None, Remedy | None]:
+    def _without_a_fix(self, engine: Engine, judged: Judged) -> tuple[str | None, Remedy | None]:
         """Keep only advice that these runs did not put to the test."""
-        if judged_remedy == "upgrade" and not any(
-            one.is_newer_than(engine) for one in self._others
-        ):
+        names_another_version = judged.remedy == "upgrade" and self._untried_version(engine)
+        changes_the_schema = (judged.mechanism, judged.remedy) == ("value_converted", "workaround")
+        if names_another_version or changes_the_schema:
             return None, None
         fix = (
-            "No setting or installed version fixes this. Report it to the engine's makers;"
-            " `finding.reproduction()` writes the report."
+            "No setting or installed version fixes this; `finding.reproduction()` writes a bug"
+            " report."
         )
-        return fix, "none_known"
+        return fix + self._untried_version(engine), "none_known"
 
-    def _without_reproducing(self, judged_remedy: str | None) -> Conclusion | None:
+    def _untried_version(self, engine: Engine) -> str:
+        """A sentence to add, if a newer tested version is not installed."""
+        newest = newest_supported(engine.name)
+        is_newer = version_numbers(newest.partition("==")[2]) > version_numbers(engine.version)
+        if is_newer and all(other.spec != newest for other in self._others):
+            return f" To try an upgrade, run `forensics engines add {newest}` and replay again."
+        return ""
+
+    def _without_reproducing(self, judged: Judged) -> Conclusion | None:
         """Other versions can still show that they deliver the text. That proves less."""
         facts = self._facts
-        if judged_remedy == "setting" or not facts.deployment.release:
+        if judged.remedy == "setting" or not facts.deployment.release:
             return None
         changes = [
             change

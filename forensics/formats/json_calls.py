@@ -84,7 +84,9 @@ class JsonCalls(Syntax):
         if not self.bare and not self.closing:
             return self._marker.pattern
         body = r"""\{\s*+["'](?:name|arguments|parameters|type)["']\s*:"""
-        return f"{self._marker.pattern}|" + (rf"\[\s*+{body}" if self.listed else body)
+        if self.listed:
+            return rf"{self._marker.pattern}|\[\s*+{body}"
+        return rf"""{self._marker.pattern}|{body}|(?<=\}}; )\{{["']?\w{{0,10}}["']?\Z"""
 
     @property
     def call_markers(self) -> tuple[str, ...]:
@@ -150,10 +152,17 @@ class JsonCalls(Syntax):
         )
         if offered:
             return attempts if has_arguments or first.has("cut") else []
-        leads = not text[: first.start].rpartition(">")[2].strip("; \n\t")
-        if first.has("cut") and first.name is None:
+        before = text[: first.start].rpartition(">")[2].strip(";, \n\t")
+        leads = not before or self._ends_with_call(before, schemas)
+        if first.has("cut") and (first.name is None or before):
             return attempts if leads else []
         return attempts if leads and has_arguments and self._only_envelope(text, first) else []
+
+    def _ends_with_call(self, text: str, schemas: Schemas) -> bool:
+        """What follows a call to an offered tool is a call too, whatever it names."""
+        return text.endswith("}") and any(
+            name in (schemas or ()) for name in self._name.findall(text[-2000:])
+        )
 
     def _only_envelope(self, text: str, attempt: Attempt) -> bool:
         value, _, defect = read_json(text, text.find("{", attempt.start), "")

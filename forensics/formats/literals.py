@@ -129,6 +129,12 @@ def read_pairs(
     spans: dict[str, Span] = {}
     position = skip_space(text, start)
     while not text.startswith(closer, position):
+        if sign == "=" and text.startswith("**{", position):
+            # Python's only way to pass a key that is one of its keywords.
+            more, places, end = read_pairs(text, position + 3, ":", "}", notation, depth + 1)
+            pairs, spans = pairs | more, spans | places
+            position = _after_item(text, end, closer, notation)
+            continue
         if quoted := _read_string(text, position, notation) or _read_string(text, position, PYTHON):
             key, after = quoted
         elif bare := _BARE_KEY.match(text, position):

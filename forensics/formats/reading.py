@@ -77,6 +77,8 @@ def read(
         return Reading(text, format, *_split_quoted(text, 0, attempts, format, ()))
     if end is None:
         meant = () if cut else _meant_in_thinking(text, attempts, len(text))
+        if not (cut or explicit or meant) and attempts and not text[: attempts[0].start].strip():
+            meant = tuple(attempts)  # it begins with a call and has no tag: nothing was thought
         drafts = tuple(attempt for attempt in attempts if attempt not in meant)
         return Reading(text, format, meant, drafts, (), ((begin, len(text)),), True, bool(meant))
     after = end + len(closer)

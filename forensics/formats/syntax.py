@@ -163,9 +163,12 @@ class Syntax(ABC):
 def close(text: str, attempt: Attempt, closing: str) -> Attempt:
     """The attempt with the marker that should follow it, or with the defect of its absence."""
     closing = closing.strip()
-    if not closing:
-        return attempt
     position = skip_space(text, attempt.end)
+    if not closing:
+        if text.startswith("}", position):
+            attempt = replace(attempt, end=position + 1)
+            return attempt.flawed("syntax", position, position + 1, "a brace too many follows")
+        return attempt
     if text.startswith(closing, position):
         return replace(attempt, end=position + len(closing))
     if ends_within(text, position, closing):

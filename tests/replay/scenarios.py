@@ -127,6 +127,7 @@ CALLS = {
     "enums": [Call("filter_boats", {"class": "470", "decks": 2})],
     "$ref": [Call("filter_boats", {"near": {"lat": 60.4}, "year": 1998})],
 }
+HARMONY_THOUGHT = "<|channel|>analysis<|message|>A berth is wanted.<|end|><|start|>assistant"
 # Their prompts and parsers know only one call a turn.
 ONE_CALL = {"internlm", "interns1", "gigachat3", "harmony"}
 
@@ -145,13 +146,15 @@ class Scenario:
 
 def scenarios(format):
     write = format.syntax.write
+    # gpt-oss always thinks first.
+    lead = HARMONY_THOUGHT if format.name == "harmony" else ""
     for name, calls in CALLS.items():
         if len(calls) == 1 or format.name not in ONE_CALL:
-            yield Scenario(name, write(calls), calls)
+            yield Scenario(name, lead + write(calls), calls, bool(lead))
     if format.name == "harmony":
-        thought = "<|channel|>analysis<|message|>A berth is wanted.<|end|><|start|>assistant"
-        yield Scenario("thinking", thought + write([PLAIN]), [PLAIN], True)
-        yield Scenario("answer", "<|channel|>final<|message|>It is full.<|return|>", [], True)
+        yield Scenario(
+            "answer", lead + "<|channel|>final<|message|>It is full.<|return|>", [], True
+        )
         return
     yield Scenario("text before", "I will book it.\n" + write([PLAIN]), [PLAIN])
     yield Scenario("answer", "The harbour is full [sorry].", [])

@@ -1,0 +1,124 @@
+"""Signs, in a delivered call, of damage that parsers do and models do not.
+
+They are all there is to go on where the raw output was not logged. Each gives a sentence.
+"""
+
+import re
+from itertools import islice
+
+from forensics.attribution.checks import violations_of
+from forensics.attribution.facts import Facts
+from forensics.attribution.problem import Problem
+from forensics.domain.exchange import Call
+from forensics.domain.quoting import as_json, code
+from forensics.domain.values import decode_at, decoded_or
+from forensics.formats.json_calls import NamedJson, read_json
+from forensics.formats.reading import read
+
+_MAX_OBJECTS = 50
+
+
+def joined_wrongly(facts: Facts, problem: Problem) -> str | None:
+    """What comes of joining a stream's deltas, when they overlap or some are missing."""
+    call = problem.call
+    if call is None:
+        return None
+    if problem.kind in ("unparsable", "unknown_tool", "duplicate"):
+        for note in facts.capture.irregular:
+            if "index" in note or "name" in note:
+                return f"The stream was irregular: {note}."
+    if not call.name or _is_two_names(facts, call.name):
+        return "The name is empty, or is two names joined."
+    if problem.kind == "duplicate":
+        ids = [one.id for one in facts.calls if one.id]
+        return "Two delivered calls have the same id." if len(set(ids)) < len(ids) else None
+    return None if call.readable else _broken_arguments(facts, call.arguments)
+
+
+def _is_two_names(facts: Facts, delivered: str) -> bool:
+    if facts.tools is None or facts.is_offered(delivered):
+        return False
+    names = facts.tools.tools
+    is_repeated = any(not delivered.replace(name, "") for name in names)
+    return is_repeated or any(delivered.removeprefix(name) in names for name in names)
+
+
+def _broken_arguments(facts: Facts, arguments: str) -> str | None:
+    if not arguments.strip():
+        return "No arguments were sent at all, not even `{}`."
+    content = facts.response.content.strip() if facts.response else ""
+    if facts.format and content.endswith(facts.format.syntax.markers) and not facts.attempts:
+        return "The call breaks off, and its end was delivered as `content`."
+    for opening in islice(re.finditer(r"(?<=[^\s:\[,])\{", arguments), _MAX_OBJECTS):
+        try:
+            _, end = decode_at(arguments, opening.start())
+        except ValueError:
+            continue
+        if not arguments[end:].strip():
+            return "A second object follows the first in the same arguments."
+    if re.match(r'\s*"[^"]+"\s*:', arguments):
+        return "The arguments lack their opening brace."
+    return None
+
+
+def cut_out_wrongly(facts: Facts, problem: Problem) -> str | None:
+    """What comes of cutting a name or the arguments out of a sound call at the wrong place."""
+    call, format = problem.call, facts.format
+    if call is None or format is None:
+        return None
+    syntax = format.syntax
+    if sum(marker in call.name + (call.id or "") for marker in syntax.markers) >= 2:
+        return "It runs from one call into the next, as a greedy pattern does."
+    if isinstance(call.arguments, str) and syntax.markers:
+        inner = read(call.arguments, format, facts.schemas)
+        if inner.calls and not inner.content and not any(one.defects for one in inner.calls):
+            return f"The arguments are a whole call in {format.title}, which no parser read."
+    if facts.is_offered(call.name):
+        return None
+    if syntax.server_writes_json and facts.is_offered(call.name.strip()):
+        return "The name is an offered one, with the white space that the format puts around it."
+    if isinstance(syntax, NamedJson):
+        marker = syntax.middle.strip()
+        if facts.is_offered(call.name.removesuffix(marker)):
+            return f"The name is an offered one, with the {code(marker)} that rightly follows it."
+        offered = facts.tools.tools if facts.tools and syntax.numbered else ()
+        if any(call.name in name.split(".") for name in offered):
+            return "The name is a piece of an offered one, split at a dot as the call's id is."
+    return None
+
+
+def json_of_the_server(facts: Facts, call: Call) -> str | None:
+    """In some formats the model writes no JSON, so it cannot have broken any."""
+    if not facts.format or not facts.format.syntax.server_writes_json:
+        return None
+    if not facts.stopped_by_itself and _breaks_off_inside_a_value(call.arguments):
+        return None  # as it does at a token limit that the log does not show
+    return f"In {facts.format.title} the server writes the JSON, not the model."
+
+
+def _breaks_off_inside_a_value(arguments: str) -> bool:
+    defect = read_json(arguments.strip(), 0, "")[2]
+    lacks_only_brace = bool(decoded_or(arguments + "}"))
+    return defect is not None and defect.kind == "cut" and not lacks_only_brace
+
+
+def is_only_mistyped(facts: Facts, problem: Problem) -> bool:
+    """Whether the call would be valid if the text of each faulty value had been typed otherwise."""
+    call = problem.call
+    if not call or not isinstance(call.arguments, dict):
+        return False
+    keys = {violation.path[0] if violation.path else None for violation in problem.violations}
+    return all(key in call.arguments and _fits_as_another_type(facts, call, key) for key in keys)
+
+
+def _fits_as_another_type(facts: Facts, call: Call, key: object) -> bool:
+    value = call.arguments[key]
+    if isinstance(value, str):
+        others = [decoded_or(value, decoded_or(value.lower(), value))]
+    else:
+        others = [as_json(value), "none", "None"] if value is None else [as_json(value)]
+    for other in others:
+        retyped = Call(call.name, {**call.arguments, key: other})
+        if all(violation.path[:1] != (key,) for violation in violations_of(facts, retyped)):
+            return True
+    return False
