@@ -1,7 +1,8 @@
 """Verdicts as rows: all of them for export, or a filtered page for the explorer."""
 
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -16,12 +17,23 @@ COLUMNS = (
 )  # fmt: skip
 _PAGE = 50_000
 _HOLDING_TEXT = """
-    WITH wanted AS (SELECT lower(?) AS text)
-    SELECT exchange FROM exchanges, wanted WHERE contains(lower(concat_ws(' ', id, asked, raw_output)), text)
-    UNION ALL SELECT exchange FROM calls, wanted WHERE contains(lower(name || ' ' || arguments), text)
-    UNION ALL SELECT exchange FROM judged_verdicts, wanted
-        WHERE outcome <> 'ok' AND contains(lower(evidence::VARCHAR), text)
+    SELECT exchange FROM exchanges
+        WHERE regexp_matches(id, $text) OR regexp_matches(asked, $text) OR regexp_matches(raw_output, $text)
+    UNION ALL SELECT exchange FROM calls
+        WHERE side = 'delivered' AND (regexp_matches(name, $text) OR regexp_matches(arguments, $text))
+    UNION ALL SELECT exchange FROM judged_verdicts
+        WHERE outcome <> 'ok' AND regexp_matches(mechanism || evidence::VARCHAR, $text)
 """
+_TESTS = {
+    "deployment": "deployment = $deployment",
+    "cause": "cause = $cause",
+    "outcome": "(outcome = $outcome OR $outcome = 'failures' AND outcome <> 'ok')",
+    "tool": "exchange IN (SELECT exchange FROM calls WHERE name = $tool)",
+    "since": "timestamp >= $since",
+    "until": "timestamp <= $until",
+    "text": f"exchange IN ({_HOLDING_TEXT})",
+    "exchanges": "exchange IN (SELECT unnest($exchanges::BIGINT[]))",
+}
 
 
 @dataclass(frozen=True)
@@ -37,22 +49,16 @@ class Selection:
     text: str | None = None
     exchanges: tuple[int, ...] | None = None
 
-    def where(self) -> tuple[str, list[Any]]:
+    def where(self) -> tuple[str, dict[str, Any]]:
         """The condition on the view `verdicts`, and its parameters."""
-        failures = self.outcome == "failures"
-        tests = {
-            "deployment = ?": self.deployment,
-            "cause = ?": self.cause,
-            "outcome = ?": None if failures else self.outcome,
-            "outcome <> ?": "ok" if failures else None,
-            "exchange IN (SELECT exchange FROM calls WHERE name = ?)": self.tool,
-            "timestamp >= ?": self.since,
-            "timestamp <= ?": self.until,
-            "exchange IN (SELECT unnest(?::BIGINT[]))": self.exchanges,
-            f"exchange IN ({_HOLDING_TEXT})": self.text or None,
-        }
-        given = {test: value for test, value in tests.items() if value is not None}
-        return " AND ".join(given) or "true", list(given.values())
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        if self.text is not None:
+            given["text"] = f"(?i){re.escape(self.text)}"
+        return " AND ".join(_TESTS[name] for name in given) or "true", given
+
+    def admits(self, outcome: str, cause: str) -> bool:
+        outcomes = (None, outcome) if outcome == "ok" else (None, outcome, "failures")
+        return self.cause in (None, cause) and self.outcome in outcomes
 
 
 EVERYTHING = Selection()
@@ -60,54 +66,67 @@ EVERYTHING = Selection()
 
 def verdict_rows(database: Database, selection: Selection = EVERYTHING) -> Iterator[Json]:
     """In the order of loading. The file's lock is let go between pages."""
-    where, given = selection.where()
-    with database.reading() as connection:
-        last = scalar(connection, "SELECT coalesce(max(exchange), 0) FROM exchanges")
-    for start in range(0, last, _PAGE):
-        span = f"exchange > {start} AND exchange <= {start + _PAGE}"
+    for first, last in _spans(database, selection):
         with database.reading() as connection:
-            page = rows(
-                connection,
-                f"SELECT * FROM verdicts WHERE {span} AND {where} ORDER BY exchange",
-                given,
-            )
-            calls = connection.execute(
-                f"""SELECT exchange, side, name, arguments FROM calls WHERE {span} AND side <> 'expected'
-                    AND exchange IN (SELECT exchange FROM verdicts WHERE {span} AND {where})
-                    ORDER BY exchange, position""",
-                given,
-            ).fetchall()
-        by_key = {row["exchange"]: row for row in page}
-        for row in page:
-            row |= {
-                side: None if row[f"{side}_calls"] is None else []
-                for side in ("attempted", "delivered")
-            }
-        for exchange, side, name, arguments in calls:
-            by_key[exchange][side].append({"name": name, "arguments": parse_json(arguments)})
+            page = _with_calls(connection, selection, f"exchange BETWEEN {first} AND {last}")
         yield from ({column: row[column] for column in COLUMNS} for row in page)
 
 
-def page_of(connection: Connection, selection: Selection, offset: int, size: int) -> list[Json]:
+def _spans(database: Database, selection: Selection) -> list[tuple[int, int]]:
+    if selection.exchanges is not None and len(selection.exchanges) <= _PAGE:
+        keys = selection.exchanges
+        return [(min(keys), max(keys))] if keys else []
+    with database.reading() as connection:
+        last = scalar(connection, "SELECT coalesce(max(exchange), 0) FROM exchanges")
+    return [(start + 1, start + _PAGE) for start in range(0, last, _PAGE)]
+
+
+def _with_calls(connection: Connection, selection: Selection, span: str) -> list[Json]:
     where, given = selection.where()
-    return rows(
-        connection,
-        f"""SELECT exchange, id, timestamp, deployment, outcome, cause, tool, decided_by FROM verdicts WHERE {where}
-            ORDER BY exchange LIMIT {size} OFFSET {offset}""",
+    connection.execute(
+        f"CREATE OR REPLACE TEMP TABLE page AS FROM verdicts WHERE {span} AND {where}", given
+    )
+    page = {row["exchange"]: row for row in rows(connection, "FROM page ORDER BY exchange")}
+    for row in page.values():
+        for side in ("attempted", "delivered"):
+            row[side] = None if row[f"{side}_calls"] is None else []
+    calls = connection.execute(
+        f"""SELECT exchange, side, name, arguments FROM calls SEMI JOIN page USING (exchange)
+            WHERE {span} AND side <> 'expected' ORDER BY exchange, position"""
+    )
+    for exchange, side, name, arguments in calls.fetchall():
+        page[exchange][side].append({"name": name, "arguments": parse_json(arguments)})
+    return list(page.values())
+
+
+def select(connection: Connection, selection: Selection) -> None:
+    """Search once, for `page_of` and `counts_of`. The filters on cause and outcome come later."""
+    where, given = replace(selection, cause=None, outcome=None).where()
+    kind = "TABLE" if given else "VIEW"
+    connection.execute(
+        f"CREATE TEMP {kind} selected AS SELECT exchange, outcome, cause FROM verdicts WHERE"
+        f" {where}",
         given,
     )
 
 
-def size_of(connection: Connection, selection: Selection) -> int:
-    where, given = selection.where()
-    return int(scalar(connection, f"SELECT count(*) FROM verdicts WHERE {where}", given))
-
-
-def counts_of(connection: Connection, selection: Selection) -> list[Json]:
-    where, given = selection.where()
+def counts_of(connection: Connection) -> list[Json]:
     return rows(
         connection,
-        f"SELECT outcome, cause, count(*) AS count FROM verdicts WHERE {where} GROUP BY ALL ORDER"
-        " BY ALL",
+        "SELECT outcome, cause, count(*) AS count FROM selected GROUP BY ALL ORDER BY ALL",
+    )
+
+
+def page_of(connection: Connection, selection: Selection, offset: int, size: int) -> list[Json]:
+    where, given = Selection(cause=selection.cause, outcome=selection.outcome).where()
+    keys = connection.execute(
+        f"SELECT exchange FROM selected WHERE {where} ORDER BY 1 LIMIT {size} OFFSET {offset}",
         given,
+    ).fetchall()
+    if not keys:
+        return []
+    return rows(
+        connection,
+        f"""SELECT exchange, id, timestamp, deployment, outcome, cause, tool, decided_by FROM verdicts
+            WHERE exchange IN ({", ".join(str(key) for (key,) in keys)}) ORDER BY exchange""",
     )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import ipywidgets
 
-from forensics.analysis.verdict_rows import Selection, page_of, size_of, verdict_rows
+from forensics.analysis.verdict_rows import Selection, counts_of, page_of, select, verdict_rows
 from forensics.domain.exchange import Json
 from forensics.domain.words import CAUSES, OUTCOMES
 from forensics.store import notes
@@ -24,10 +24,12 @@ def stored_view(database: Database, exchange: int) -> ExchangeView:
 
 
 class Browser(ipywidgets.VBox):  # type: ignore[misc]
-    """`on_change` is called after the analyst has changed a verdict."""
+    """`on_counts` gets the counts by outcome and cause, also those that the filters leave out."""
 
-    def __init__(self, database: Database, on_change: Callable[[], None] = lambda: None) -> None:
-        self._database, self._on_change = database, on_change
+    def __init__(
+        self, database: Database, on_counts: Callable[[list[Json]], None] = lambda _: None
+    ) -> None:
+        self._database, self._on_counts = database, on_counts
         self.selection = Selection()
         self.exchange: int | None = None
         self._tags: Mapping[int, str] = {}
@@ -82,9 +84,14 @@ class Browser(ipywidgets.VBox):  # type: ignore[misc]
 
     def _turn(self, offset: int, keep: int | None = None) -> None:
         with self._database.reading() as connection:
-            total = size_of(connection, self.selection)
+            select(connection, self.selection)
+            counts = counts_of(connection)
+            for one in counts:
+                one["faded"] = not self.selection.admits(one["outcome"], one["cause"])
+            total = sum(one["count"] for one in counts if not one["faded"])
             self._offset = max(0, min(offset, (total - 1) // PAGE * PAGE))
             self._rows = page_of(connection, self.selection, self._offset, PAGE)
+        self._on_counts(counts)
         last = self._offset + len(self._rows)
         self._place.say(f"{self._offset + 1:,} to {last:,} of {total:,}" if total else "")
         self._previous.disabled, self._next.disabled = not self._offset, last >= total
@@ -95,4 +102,3 @@ class Browser(ipywidgets.VBox):  # type: ignore[misc]
         notes.overrule(self._database, self.exchange, cause, self._outcome.value, self._note.value)
         self._turn(self._offset, keep=self.exchange)
         self._status.say("Stored in the case." if cause else "The earlier verdict stands again.")
-        self._on_change()

@@ -1,13 +1,13 @@
 """`case.explore()`: filter, read, overrule and review exchanges. Each action asks DuckDB anew."""
 
-from dataclasses import replace
 from typing import Any
 
 import ipywidgets
 import pandas as pd
 
-from forensics.analysis.verdict_rows import COLUMNS, Selection, counts_of, verdict_rows
+from forensics.analysis.verdict_rows import COLUMNS, Selection, verdict_rows
 from forensics.domain.errors import BadArgument
+from forensics.domain.exchange import Json
 from forensics.domain.quoting import count
 from forensics.domain.words import CAUSES, OUTCOMES
 from forensics.store import notes
@@ -95,19 +95,9 @@ class Explorer(View):
             **{name: widget.value or None for name, widget in self._filters.items()}
         )
         self._browser.show(selection, "No exchange matches. Widen a filter, or clear them all.")
-        self._draw()
 
-    def _draw(self) -> None:
-        """The chart ignores the two filters that it sets, so that every bar stays within reach."""
-        chosen = self._browser.selection
-        with self._database.reading() as connection:
-            counts = counts_of(connection, replace(chosen, cause=None, outcome=None))
-        for bar in counts:
-            bar["faded"] = chosen.cause not in (None, bar["cause"]) or chosen.outcome not in (
-                None,
-                "failures",
-                bar["outcome"],
-            )
+    def _draw(self, counts: list[Json]) -> None:
+        """Bars that the filters leave out are faded, not removed, so that they stay within reach."""
         if counts != self._drawn:
             self._drawn = counts
             total = count(sum(bar["count"] for bar in counts), "exchange")
