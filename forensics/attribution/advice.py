@@ -20,6 +20,7 @@ from forensics.domain.quoting import as_json, code, quote
 from forensics.domain.values import dotted, same
 from forensics.domain.verdict import Violation
 from forensics.domain.words import Cause, Outcome
+from forensics.formats.catalogue import FORMATS
 from forensics.formats.declared import branches, schema_at
 from forensics.schemas.validation import Undecided
 
@@ -34,7 +35,7 @@ Action = Literal[
     "stop",
 ]
 
-_MAY_HOLD_A_CALL = re.compile(r"[<\[{]|\w\(|\bto=")
+_MARKERS = tuple({mark for one in FORMATS for mark in one.syntax.markers if len(mark) > 3})
 _PASSING_STATUS = (408, 409, 429, 500, 502, 503, 504)
 _DENIED = re.compile(r"\b40[13]\b|unauthori[sz]ed|forbidden|permission", re.I)
 _IDENTIFIER = re.compile(r"(?:^|_)(?:id|number|code|sku)$|[a-z]I[dD]$")
@@ -68,7 +69,7 @@ def _to_ending(facts: Facts) -> Objection | None:
         return _to_error(facts.error or ServerError(None, "the response holds no choice"))
     if facts.hit_limit:
         # Some parsers close a cut call, which then fits its schema with half a value.
-        is_call = bool(facts.calls or _left_in_text(facts))
+        is_call = bool(facts.calls) or _may_hold_a_call(facts)
         outcome: Outcome = "parse_failure" if is_call else "missed_call"
         return Objection("raise_budget", outcome, "decoding", "The token limit cut the output.")
     if response.finish_reason in ("content_filter", "abort", "error"):
@@ -89,12 +90,17 @@ def _to_error(error: ServerError) -> Objection:
     return Objection("stop", "request_error", "application", reason)
 
 
-def _left_in_text(facts: Facts) -> bool:
+def _may_hold_a_call(facts: Facts) -> bool:
+    """A quick look, which spares an ordinary answer from being read in every format."""
     response = facts.response
-    if response is None or not facts.request.tools:
+    if response is None or not facts.tools:
         return False
     text = response.content if response.content.strip() or facts.calls else response.reasoning
-    if not _MAY_HOLD_A_CALL.search(text):
+    return bool(text.strip()) and any(sign in text for sign in (*facts.tools.tools, *_MARKERS))
+
+
+def _left_in_text(facts: Facts) -> bool:
+    if not _may_hold_a_call(facts):
         return False
     # Some servers leave the text of a call in place after they have delivered it.
     return any(not _is_among(attempt.call, facts.calls) for attempt in facts.attempts)

@@ -17,6 +17,8 @@ def warnings_for(facts: Facts, evidence: tuple[Evidence, ...]) -> tuple[str, ...
         found += _about_prompt(facts)
     if evidence:
         found += _about_encoder(facts)
+    if evidence and facts.expectation_is_unconfirmed:
+        found.append("The expectation was taken from a log, and nobody has confirmed it.")
     if not found:
         return ()
     said = " ".join(one.text for one in evidence)

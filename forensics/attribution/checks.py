@@ -18,7 +18,7 @@ from forensics.domain.quoting import code, count, listed, quote, quote_value
 from forensics.domain.values import Path, same
 from forensics.domain.verdict import Evidence, Violation
 from forensics.domain.words import Outcome
-from forensics.schemas.expectations import compare, names_of
+from forensics.schemas.expectations import compare, names_of, unasked
 from forensics.schemas.validation import Undecided
 from forensics.templates.audit import some_names
 
@@ -143,6 +143,9 @@ def _as_expected(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
         )
         problem = _about(facts, "different", "wrong_arguments", call, sentence, difference.path)
         yield replace(problem, difference=difference)
+    if not calls and (lacking := unasked(expected, facts.answer)):
+        sentence = f"The reply is {quote(facts.answer)}, where {lacking} was expected."
+        yield Problem("unasked", "missed_call", (Evidence(sentence),))
 
 
 def _keeps_rules(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:

@@ -2,7 +2,7 @@
 
 from forensics.attribution.causes.limits import ends_early
 from forensics.attribution.facts import Facts
-from forensics.attribution.problem import Problem
+from forensics.attribution.problem import EXPECTATION, Problem
 from forensics.attribution.sampling import extreme_settings, penalties
 from forensics.attribution.traces import echoed_markup
 from forensics.domain.messages import reasoning_of
@@ -37,6 +37,8 @@ def confidence_in(
 ) -> Confidence:
     """For a mechanism that saw both its defect and the damage."""
     if problem.presumed or (cause == "model" and unchecked):
+        return "inferred"
+    if facts.expectation_is_unconfirmed and problem.kind in EXPECTATION:
         return "inferred"
     # The right parser may drop a call to a tool that was not offered, which only the tools show.
     if cause == "parser" and facts.tools is None and problem.kind in ("lost", "added"):

@@ -1,13 +1,13 @@
 """What is left of a call so broken that no format's reader finds it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 
 from forensics.domain.quoting import code
 from forensics.formats.attempt import Attempt, Defect, broken
 from forensics.formats.catalogue import Format
-from forensics.formats.reading import Reading, without_end_tokens
+from forensics.formats.reading import without_end_tokens
 
 UNREADABLE = "it is in no format that we can read"
 
@@ -16,24 +16,37 @@ _TAG = re.compile(r"<[^<>\n]{3,60}>|\[[A-Z_]{4,30}\]")
 _ABOUT_CALLS = re.compile(r"tool|call|func|invoke|action", re.I)
 # Between a tool's name and its arguments there may be markup, and no prose.
 _THEN_ARGUMENTS = r"(?![\w-])(?:\W|json){0,24}?[{(<]"
+_NAME_AND_ARGUMENTS = re.compile(
+    r"""\s*+(?:```\w*+\s*+)?(?:\{\s*+")?(?:functions\.)?(?P<name>[\w.-]++)(?:":)?\s*+[({]"""
+)
 _MAX_TAGS = 50
 
 
 def debris_of_call(
-    reading: Reading, formats: Sequence[Format], names: Iterable[str]
+    text: str, start: int, formats: Sequence[Format], names: Collection[str]
 ) -> Attempt | None:
-    """`formats` are the likely ones, and `names` the offered tools'."""
-    start = reading.thinking[-1][1] if reading.thinking else 0
-    if "<" not in reading.text[start:] and "[" not in reading.text[start:]:
+    """In `text` from `start` on. `formats` are the likely ones, and `names` the offered tools'."""
+    if bare := _bare(text, start, names):
+        return bare
+    if "<" not in text[start:] and "[" not in text[start:]:
         return None
-    prose = _CODE.sub(lambda found: " " * len(found[0]), reading.text)
-    return _near_miss(reading.text, prose, start, formats, names) or _end_only(
-        prose, start, formats
-    )
+    prose = _CODE.sub(lambda found: " " * len(found[0]), text)
+    return _near_miss(text, prose, start, formats, names) or _end_only(prose, start, formats)
+
+
+def _bare(text: str, start: int, names: Collection[str]) -> Attempt | None:
+    """An output that is an offered tool's name and its arguments, and nothing else."""
+    found = _NAME_AND_ARGUMENTS.match(text, start)
+    if not found or found["name"] not in names:
+        return None
+    if not without_end_tokens(text).rstrip("` \n").endswith((")", "}")):
+        return None
+    message = "the call has none of the markers of the model's format"
+    return broken(found["name"], start, len(text), Defect("unmarked", start, len(text), message))
 
 
 def _near_miss(
-    text: str, prose: str, start: int, formats: Sequence[Format], names: Iterable[str]
+    text: str, prose: str, start: int, formats: Sequence[Format], names: Collection[str]
 ) -> Attempt | None:
     """A tag much like one of the markers, then an offered tool's name, then arguments."""
     markers = [marker for format in formats for marker in format.syntax.markers]

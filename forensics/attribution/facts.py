@@ -7,7 +7,7 @@ from forensics.attribution.output import Output, OutputFinder
 from forensics.attribution.prompt import Origin, Prompt, audited, can_render, rendered
 from forensics.attribution.rules import Rule
 from forensics.domain.exchange import Call, Exchange
-from forensics.domain.messages import said_by
+from forensics.domain.messages import calls_of, said_by
 from forensics.domain.quoting import code, quote
 from forensics.domain.verdict import Evidence
 from forensics.formats.attempt import Attempt, Schemas
@@ -59,6 +59,10 @@ class Facts:
     def due(self) -> bool | None:
         expected = self.exchange.expected
         return None if expected is None else bool(expected["calls"])
+
+    @property
+    def expectation_is_unconfirmed(self) -> bool:
+        return bool((self.exchange.expected or {}).get("unconfirmed"))
 
     @property
     def arguments_are_confirmed(self) -> bool:
@@ -246,6 +250,11 @@ class Facts:
         ):
             return True
         probed = probe(template, self.deployment)
-        results = (one for one in self.request.messages if one.get("role") == "tool")
-        in_parts = any(isinstance(result.get("content"), list) for result in results)
-        return bool(probed.flaws or probed.error or in_parts)
+        if probed.flaws or probed.error:
+            return True
+        for message in self.request.messages:
+            if message.get("role") == "tool" and isinstance(message.get("content"), list):
+                return True
+            if not probed.keeps_parallel_calls and len(calls_of(message)) > 1:
+                return True
+        return False

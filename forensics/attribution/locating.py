@@ -47,6 +47,8 @@ def argument(facts: Facts, tool: str | None, path: Path) -> str:
 
 
 def shown(value: object) -> str:
+    if isinstance(value, dict) and value.get("$any") is True:
+        return "any value"
     if isinstance(value, dict) and isinstance(value.get("$one_of"), list):
         return " or ".join(map(shown, value["$one_of"][:3])) or "absent"
     return "absent" if value is ABSENT else quote_value(value)

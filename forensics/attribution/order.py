@@ -45,6 +45,7 @@ MECHANISMS = (
     limits.cut_by_token_limit,
     limits.cut_by_stop_string,
     # Between the text and the client, from the most specific fault to the least.
+    grammar.grammar_of_another_format,
     parser.wrong_parser,
     parser.swallowed_by_reasoning,
     parser.made_up_call,
@@ -60,6 +61,7 @@ MECHANISMS = (
     lost.thinking_stripped,
     application.contradictory_schema,
     grammar.forced_call,
+    grammar.one_call_allowed,
     grammar.grammar_distorts_value,
     sampler.sampling_spoils_copy,
     application.stale_tool_name,
@@ -82,6 +84,7 @@ MECHANISMS = (
     model.wrong_choice_of_tool,
     model.wrong_value,
     model.no_call_made,
+    model.user_not_asked,
     model.needless_call,
     model.broken_rule,
     tool.tool_rejects_call,

@@ -105,6 +105,8 @@ class OutputFinder:
         if not self._tools_were_offered():
             return replace(reading, calls=())
         sound = reading.calls and not any(call.defects for call in reading.calls)
+        # A relative of the format, with other think tags, would take a draft for a call.
+        sound = sound or any(draft.arguments is not None for draft in reading.drafts)
         if not (sound and self.likely) and _COULD_HOLD_A_CALL.search(text):
             reading = self._in_any_format(reading, opened)
         if not reading.calls:
@@ -133,7 +135,9 @@ class OutputFinder:
     def _with_debris(self, reading: Reading) -> Reading:
         if reading.quoted or reading.thinking_open or self.due is False:
             return reading
-        found = debris_of_call(reading, self.likely, self.schemas or ())
+        found = debris_of_call(
+            reading.text, _after_thinking(reading), self.likely, self.schemas or ()
+        )
         if found is None or (not self.due and self._asked_for_text()):
             return reading
         return replace(reading, calls=(found,))
@@ -178,7 +182,7 @@ class OutputFinder:
         if not calls:
             return (
                 reading
-                if reading.quoted
+                if reading.quoted or reading.drafts
                 else replace(reading, calls=stripped_calls(text, self.schemas))
             )
         if self.delivered and text.lstrip().startswith((",", ";")):
@@ -236,4 +240,7 @@ class OutputFinder:
 
 
 def _after_thinking(reading: Reading) -> int:
-    return reading.thinking[-1][1] + len(reading.format.thinking[1]) if reading.thinking else 0
+    if not reading.thinking:
+        return 0
+    end, closer = reading.thinking[-1][1], reading.format.thinking[1]
+    return end + len(closer) if reading.text.startswith(closer, end) else end

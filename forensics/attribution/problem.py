@@ -33,6 +33,7 @@ Kind = Literal[
     "disobeyed",  # `tool_choice` or `parallel_tool_calls` was not kept to
     "ungrounded",  # a repeat or an invented value, after the prompt lost the facts
     "rule",
+    "unasked",  # the user was not asked for what is missing, or for approval
     # Afterwards
     "overrun",  # the calls are right, and generation went on past the end of the turn
     "tool_failed",
@@ -51,6 +52,8 @@ MEANING: tuple[Kind, ...] = (
     "ungrounded",
     "rule",
 )
+# What is a failure only because `expected` says so.
+EXPECTATION: tuple[Kind, ...] = ("different", "other_tool", "missing", "extra", "unasked")
 WRITING: tuple[Kind, ...] = ("malformed", "unparsable", *MEANING)
 
 

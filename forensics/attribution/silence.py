@@ -3,7 +3,7 @@
 from forensics.attribution.facts import Facts
 from forensics.attribution.problem import Problem
 from forensics.attribution.sampling import extreme_settings, is_junk, loop_in
-from forensics.attribution.token_counts import too_few_for_tools
+from forensics.attribution.token_counts import cut_by_window, too_few_for_tools
 from forensics.attribution.traces import echoed_repr, own_header
 from forensics.domain.messages import said_by
 from forensics.domain.quoting import count
@@ -58,7 +58,8 @@ def prevented_call(facts: Facts) -> Problem | None:
 
 def _no_chance(facts: Facts) -> str | None:
     prompt = facts.prompt if facts.prompt_is_worth_a_look else None
-    if prompt.flaw("tools_not_rendered") if prompt else too_few_for_tools(facts, surely=True):
+    unseen = prompt.flaw("tools_not_rendered") if prompt else too_few_for_tools(facts, surely=True)
+    if unseen or (facts.tools and not facts.prompt_was_logged and cut_by_window(facts)):
         return "The request offers tools, and the output makes no call."
     shape = facts.request.body.get("response_format")
     if (

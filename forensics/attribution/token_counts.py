@@ -7,6 +7,8 @@ from forensics.domain.messages import text_of
 from forensics.domain.quoting import as_json
 
 _TOKENS_AROUND_TOOLS = 12
+_CHARACTERS_PER_TOKEN = 4
+_USUAL_WINDOWS = tuple(2**power for power in range(9, 21))
 # Words of JSON Schema that a terse template leaves out.
 _SYNTAX = re.compile(
     r"\b(?:type|function|name|description|parameters|properties|required|object|title)\b"
@@ -16,6 +18,27 @@ _SYNTAX = re.compile(
 def _words(text: str) -> int:
     """No common tokenizer spends less than one token on a word."""
     return len(re.findall(r"\w+", text))
+
+
+def tokens_needed(facts: Facts) -> int:
+    return len(as_json([facts.request.messages, facts.request.tools])) // _CHARACTERS_PER_TOKEN
+
+
+def fills_a_window(facts: Facts) -> bool:
+    """Whether the prompt is as long as the context, or half as long, to which Ollama cuts."""
+    tokens, window = facts.prompt_tokens, facts.deployment.max_model_len
+    sizes = (window, window // 2) if window else _USUAL_WINDOWS
+    return tokens is not None and any(abs(tokens - size) <= 8 for size in sizes)
+
+
+def cut_by_window(facts: Facts) -> bool:
+    """vLLM and SGLang refuse a prompt that is too long, unless they are told to cut it."""
+    refuses = facts.deployment.server in ("vllm", "sglang")
+    if not fills_a_window(facts) or (
+        refuses and "truncate_prompt_tokens" not in facts.request.body
+    ):
+        return False
+    return tokens_needed(facts) > (facts.prompt_tokens or 0) * 1.2
 
 
 def too_few_for_tools(facts: Facts, *, surely: bool) -> str | None:

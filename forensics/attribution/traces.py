@@ -7,6 +7,7 @@ from forensics.attribution.grounding import conversation
 from forensics.formats.attempt import Span
 from forensics.formats.reading import END_OF_TURN
 
+_HANDS_OVER = "<|tool_response>"  # how Gemma 4 ends a turn of calls
 _TAG = re.compile(r"<\|?/?[\w▁｜|:-]{3,40}>|\[/?[A-Z_]{4,30}\]")
 _HEADER = re.compile(r"\s*(?:<\|?\w+\|?>)?\s*(?:assistant|user|model)\b[ ]*(?:\n|<|:)", re.I)
 _TAG_OVER_AND_OVER = re.compile(r"(<[|｜][^<>\s]{2,40}>)(?:\s*\1){3}")
@@ -60,7 +61,7 @@ def end_tokens(facts: Facts) -> list[str]:
     if facts.format and facts.format.name == "harmony":
         return []
     between = facts.format.syntax.separator if facts.format else ""
-    return [token for token in END_OF_TURN if token not in between]
+    return [token for token in (*END_OF_TURN, _HANDS_OVER) if token not in between]
 
 
 def _in_a_call(facts: Facts, position: int) -> bool:

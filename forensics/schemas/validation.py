@@ -1,12 +1,13 @@
 """JSON Schema validation that is cached, offline and bounded. Logged schemas are untrusted."""
 
+import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from decimal import Decimal
 from functools import cache, lru_cache
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import regex
 from jsonschema import Draft7Validator, Draft202012Validator, ValidationError, validators
@@ -23,6 +24,9 @@ MAX_VIOLATIONS = 20
 PATTERN_SECONDS = 0.25
 CALL_SECONDS = 2.0
 
+# Keywords through which a small schema can ask for work without end.
+_MULTIPLYING = ("$ref", "$dynamicRef", "allOf", "anyOf", "oneOf", "not", "if", "contains")
+
 Keyword = Callable[[Any, Any, Any, Any], Any]
 _clock = threading.local()
 
@@ -31,18 +35,24 @@ class Undecided(Exception):
     """The schema could not be applied to these arguments, so nothing is known."""
 
 
+def _check_clock() -> None:
+    if time.thread_time() > _clock.deadline:
+        raise TimeoutError
+
+
 @lru_cache(maxsize=512)
 def _compiled(pattern: str) -> "regex.Pattern[str]":
     # The engine unrolls counted repeats, and nested ones would take gigabytes.
-    size = 1
-    for repeat in regex.findall(r"\{(\d{1,9})", pattern):
-        size *= max(1, int(repeat)) if ")" in pattern else 1
-        if size > 10**6 or int(repeat) > 10**5:
-            raise Undecided("a `pattern` repeats too often to be compiled")
+    repeats = [max(1, int(number)) for number in regex.findall(r"\{(\d{1,9})", pattern)]
+    nested = math.prod(int(number) or 1 for number in regex.findall(r"\)\{(\d{1,9})", pattern))
+    largest = max(repeats, default=1)
+    if largest > 10**5 or nested * largest > 10**6:
+        raise Undecided("a `pattern` repeats too often to be compiled")
     return regex.compile(pattern)
 
 
 def _matches(pattern: str, text: str) -> bool:
+    _check_clock()
     return _compiled(pattern).search(text, timeout=PATTERN_SECONDS) is not None
 
 
@@ -81,6 +91,22 @@ def _multiple_of(validator: Any, step: Any, instance: Any, schema: Any) -> Itera
         yield ValidationError("multipleOf")
 
 
+def _unique_items(validator: Any, unique: Any, instance: Any, schema: Any) -> Iterator[Any]:
+    # The stock keyword compares every pair of objects.
+    if unique and isinstance(instance, list):
+        if len({_comparable(item) for item in instance}) < len(instance):
+            yield ValidationError("uniqueItems")
+
+
+def _comparable(value: Any) -> Hashable:
+    """Equal where the values are equal as JSON: 2 is 2.0, and `true` is not 1."""
+    if isinstance(value, dict):
+        return frozenset((key, _comparable(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(_comparable, value))
+    return (bool, value) if isinstance(value, bool) else cast(Hashable, value)
+
+
 def _nullable(check: Keyword) -> Keyword:
     def keyword(validator: Any, value: Any, instance: Any, schema: Any) -> Any:
         if instance is None and schema.get("nullable") is True:
@@ -92,8 +118,7 @@ def _nullable(check: Keyword) -> Keyword:
 
 def _timed(check: Keyword) -> Keyword:
     def keyword(validator: Any, value: Any, instance: Any, schema: Any) -> Any:
-        if time.monotonic() > _clock.deadline:
-            raise TimeoutError
+        _check_clock()
         return check(validator, value, instance, schema)
 
     return keyword
@@ -110,10 +135,9 @@ def _bounded(draft: Any) -> Any:
         "multipleOf": _multiple_of,
         "type": _nullable(stock["type"]),
         "enum": _nullable(stock["enum"]),
-        "$ref": _timed(stock["$ref"]),
-        "anyOf": _timed(stock["anyOf"]),
-        "oneOf": _timed(stock["oneOf"]),
+        "uniqueItems": _unique_items,
     }
+    ours |= {name: _timed(stock[name]) for name in _MULTIPLYING if name in stock}
     return validators.extend(draft, ours)  # type: ignore[no-untyped-call]
 
 
@@ -134,6 +158,9 @@ class Checker:
         self.tool = tool
         self.problem: str | None = None
         self._validator = None
+        # With both, jsonschema matches the patterns itself, with no limit on the time.
+        written = as_json(schema)
+        self._unbounded = '"unevaluatedProperties"' in written and '"patternProperties"' in written
         for draft in (Draft202012Validator, Draft7Validator):
             error = best_match(draft(draft.META_SCHEMA).iter_errors(schema))
             if error is None:
@@ -153,7 +180,9 @@ class Checker:
             return (Violation(self.tool, (), "type", ("type",), "object", message),)
         if self._validator is None:
             raise Undecided("the schema is invalid")
-        _clock.deadline = time.monotonic() + CALL_SECONDS
+        if self._unbounded:
+            raise Undecided("`unevaluatedProperties` with `patternProperties` is not supported")
+        _clock.deadline = time.thread_time() + CALL_SECONDS
         try:
             errors = list(islice(self._validator.iter_errors(arguments), MAX_VIOLATIONS))
         except Unresolvable:

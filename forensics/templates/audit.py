@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from forensics.domain.exchange import Call, Request
 from forensics.domain.messages import calls_of, earlier_calls, reasoning_of, said_by, text_of
 from forensics.domain.quoting import as_json, code, count, listed, quote
-from forensics.domain.values import leaves
+from forensics.domain.values import decoded_or, leaves
 from forensics.formats.reading import END_OF_TURN
 from forensics.schemas.tools import Tool, Toolset
 from forensics.templates.flaw import Flaw
@@ -17,6 +18,7 @@ _BOS = re.compile(
 )
 _NONE = re.compile(r"None(?<![\w ,:(=\[]None)(?![\w ,.])|None(?<=[>\n]None)")
 _PARTS_REPR = re.compile(r"\[\{'(?:type': 'text'|text': )")
+_QUOTED_OBJECT = re.compile(r'(?<!\\)"\{(?:\\n|\s)*+\\"(?:[^"\\]|\\.)*+"')
 _DOUBLED_BRACES = re.compile(r'\{\{\s*"\w+":')
 _UNCLOSED_THINKING = re.compile(r"<think>(?:(?!</?think>).)*+(?!</think>)", re.S)
 _TURN_ENDS = tuple(token for token in END_OF_TURN if token not in ("<|observation|>", "</s>"))
@@ -59,6 +61,10 @@ class _Audit:
         yield from self._stripped_thinking()
         if doubled := _BOS.match(self.prompt):
             yield Flaw("doubled_bos", f"starts with {code(doubled[1])} twice", doubled.span())
+
+    @cached_property
+    def _said_or_declared(self) -> str:
+        return self.said + as_json(self.request.tools)
 
     def _in_request(self, text: str) -> bool:
         messages = self.request.messages
@@ -154,9 +160,9 @@ class _Audit:
         return list(dict.fromkeys(lost))
 
     def _shows_arguments(self, call: Call) -> bool:
-        """Whether they stand in the prompt more often than the messages account for."""
+        """Whether they stand in the prompt more often than messages and tools account for."""
         texts = [*_plain_values(call), as_json(call.arguments)] if call.arguments else []
-        return any(self.prompt.count(text) > self.said.count(text) for text in texts)
+        return any(self.prompt.count(text) > self._said_or_declared.count(text) for text in texts)
 
     def _instructions(self) -> Iterator[Flaw]:
         for index in self._indices_of("system", "developer", "user"):
@@ -184,26 +190,16 @@ class _Audit:
                 return
 
     def _encoded_twice(self) -> Iterator[Flaw]:
-        for call in self.calls if '\\"' in self.prompt else ():
-            if span := self._quoted_arguments(call):
-                shown = quote(self.prompt[span[0] : span[1]])
-                sentence = f"shows an earlier call's arguments as a quoted string: {shown}"
-                yield Flaw("arguments_encoded_twice", sentence, span)
+        earlier = [call.arguments for call in self.calls if isinstance(call.arguments, dict)]
+        for found in _QUOTED_OBJECT.finditer(self.prompt) if earlier else ():
+            text = decoded_or(found[0], "")
+            # Some templates quote tool results, and a result may repeat the arguments.
+            if decoded_or(text) in earlier and text not in self.said:
+                sentence = (
+                    f"shows an earlier call's arguments as a quoted string: {quote(found[0])}"
+                )
+                yield Flaw("arguments_encoded_twice", sentence, found.span())
                 return
-
-    def _quoted_arguments(self, call: Call) -> tuple[int, int] | None:
-        if not isinstance(call.arguments, dict) or not call.arguments:
-            return None
-        anchor = "|".join(re.escape(one) for one in (call.name, call.id) if one)
-        key = re.escape(next(iter(call.arguments)))
-        # Only markup may stand between the name and the arguments: a result is further on.
-        between = r'(?:[^{}]{0,60}?)(?<!content": )(?<!<\|message\|>)'
-        found = re.search(
-            rf'(?:{anchor}){between}("\{{(?:\\n|\s)*\\"{key}\\"(?:[^"\\]|\\.)*+")', self.prompt
-        )
-        if not found or any(found[1] == as_json(text) for text in self.texts):
-            return None
-        return found.span(1)
 
     def _reprs(self) -> Iterator[Flaw]:
         found = _PARTS_REPR.search(self.prompt)

@@ -17,8 +17,8 @@ from forensics.templates.difference import prompt_difference
 from forensics.templates.flaw import FlawKind
 from forensics.templates.probe import (
     FIRST,
+    PARALLEL,
     RESULT,
-    SECOND,
     TOOL,
     answering,
     calling,
@@ -150,7 +150,6 @@ def _crossing(schema: Any) -> Any:
 def _trials(tools: list[Any] | None) -> list[_Trial]:
     offered = conversation(tools=tools or [TOOL, _crossing(_NESTED)])
     call, answer = calling(FIRST), answering(FIRST, RESULT)
-    parallel = conversation(calling(FIRST, SECOND), answer, answering(SECOND, "Jetty Marlow"))
     in_parts = conversation(call, answering(FIRST, [{"type": "text", "text": RESULT}]))
     abroad = Call(FIRST.name, {"harbour": "Tromsø 港"}, id=FIRST.id)
     foreign = conversation(
@@ -170,7 +169,7 @@ def _trials(tools: list[Any] | None) -> list[_Trial]:
         ),
         _Trial(
             "parallel calls",
-            parallel,
+            PARALLEL,
             ("calls_dropped", "results_dropped"),
             ("Vardholm", "Kelsmouth"),
         ),

@@ -59,6 +59,11 @@ def conversation(*messages: Json, tools: list[Any] | None = None) -> Request:
     return Request(messages=[ASKED, *messages], tools=tools or [TOOL])
 
 
+PARALLEL = conversation(
+    calling(FIRST, SECOND), answering(FIRST, RESULT), answering(SECOND, "Jetty Marlow")
+)
+
+
 @dataclass(frozen=True)
 class Probe:
     teaches: Format | None
@@ -66,6 +71,7 @@ class Probe:
     flaws: tuple[Flaw, ...]
     error: str | None
     opens_thinking: bool
+    keeps_parallel_calls: bool
 
 
 def probe(template: str, deployment: Deployment) -> Probe:
@@ -78,12 +84,28 @@ def _probe(template: str, engine: str | None, version: str | None) -> Probe:
     first_turn = render(template, conversation(), deployment)
     answered = conversation(calling(FIRST), answering(FIRST, RESULT))
     second_turn = render(template, answered, deployment)
-    readable = _read_back(second_turn.text) or _read_back(_coaxed(template))
-    told = format_taught(first_turn.text or "")
-    teaches = told if told in readable or not readable else readable[0]
+    with_call = second_turn.text or ""
+    if FIRST.arguments["harbour"] not in with_call:
+        with_call = _coaxed(template)
+    readable = _read_back(with_call)
+    teaches = _best(readable, format_taught(first_turn.text or "") or format_taught(with_call))
     flaws = () if second_turn.text is None else audit(answered, second_turn.text, toolset([TOOL]))
     opens = opens_thinking(first_turn.text or "")
-    return Probe(teaches, readable, flaws, first_turn.error or second_turn.error, opens)
+    keeps_both = SECOND.arguments["harbour"] in (render(template, PARALLEL, deployment).text or "")
+    return Probe(teaches, readable, flaws, first_turn.error or second_turn.error, opens, keeps_both)
+
+
+def _best(readable: tuple[Format, ...], told: Format | None) -> Format | None:
+    """The format that the prompt describes, unless the call that it prints needs other parsers."""
+    printed = next(iter(readable), None)
+    if printed is None or told is None or told not in readable:
+        return printed or told
+    if told.parsers("vllm")[:1] == printed.parsers("vllm")[:1]:
+        return told
+    recommended = [
+        (engine, name) for engine in ("vllm", "sglang") for name in told.parsers(engine)[:1]
+    ]
+    return told if all(name in printed.parsers(engine) for engine, name in recommended) else printed
 
 
 def opens_thinking(prompt: str) -> bool:
@@ -102,9 +124,9 @@ def _coaxed(template: str) -> str:
     return ""
 
 
-def _read_back(prompt: str | None) -> tuple[Format, ...]:
+def _read_back(prompt: str) -> tuple[Format, ...]:
     """The formats that read the probe's call and account for most of its markup."""
-    text = (prompt or "").partition(ASKED["content"])[2]
+    text = prompt.partition(ASKED["content"])[2]
     widths = {format: width for format in FORMATS if (width := _width_of_call(text, format))}
     widest = max(widths.values(), default=0)
     best = (format for format, width in widths.items() if width == widest)

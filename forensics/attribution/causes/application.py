@@ -31,7 +31,8 @@ _UNANSWERED = any_of(
 _REFUSED_BY_TOOL = any_of(r"error|unknown|not (?:found|available|exist)|no such|invalid")
 _INVALID_REQUEST = any_of(
     r"validation error|field required|must be|invalid (?:value|type)|extra inputs|'loc'",
-    r"cannot unmarshal|not permitted|(?:unsupported|unknown) param|expected last role",
+    r"invalid (?:'|tool|message|param)|cannot unmarshal|not permitted|(?:unsupported|unknown)"
+    r" param|expected last role",
 )
 _SIGNATURE = any_of(
     r"unexpected keyword|required (?:positional|keyword|argument|parameter|property)",

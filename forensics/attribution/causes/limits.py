@@ -14,6 +14,7 @@ from forensics.domain.exchange import Call
 from forensics.domain.messages import earlier_calls
 from forensics.domain.quoting import as_json, code, count, quote
 from forensics.domain.verdict import Evidence
+from forensics.domain.words import Outcome
 from forensics.formats.attempt import Attempt
 from forensics.formats.catalogue import Format
 from forensics.formats.json_calls import read_json
@@ -188,6 +189,7 @@ def _stop_that_may_come(facts: Facts, problem: Problem, stops: list[str]) -> str
 def end_token_missed(facts: Facts, problem: Problem) -> Diagnosis | None:
     """Generation goes on past the end of the turn, because the end token does not stop it."""
     evidence: Evidence | str
+    outcome: Outcome | None = None
     if passed := passed_end_token(facts):
         token, start = passed
         sentence = f"The model ended its turn with {code(token)}, and generation went on."
@@ -195,7 +197,8 @@ def end_token_missed(facts: Facts, problem: Problem) -> Diagnosis | None:
         fix = (
             f"Add {code(token)} to `eos_token_id` in generation_config.json, or send it in `stop`."
         )
-    elif facts.hit_limit and problem.kind == "duplicate":
+    elif facts.hit_limit and (problem.kind == "duplicate" or _copies_itself(facts)):
+        outcome = "unexpected_call"
         evidence = "A complete call is followed by copies of itself up to the token limit."
         fix = (
             "Check that `eos_token_id` in generation_config.json lists the token that ends a turn,"
@@ -205,7 +208,12 @@ def end_token_missed(facts: Facts, problem: Problem) -> Diagnosis | None:
         return None
     if facts.request.body.get("ignore_eos"):
         fix = 'Remove `"ignore_eos": true` from the request.'
-    return Diagnosis(fix, "setting", bool(passed), [evidence])
+    return Diagnosis(fix, "setting", bool(passed), [evidence], outcome=outcome)
+
+
+def _copies_itself(facts: Facts) -> bool:
+    calls = [(call.name, call.arguments) for call in facts.calls]
+    return bool(calls) and calls.count(calls[0]) >= 3
 
 
 @mechanism("decoding", "malformed", "missing")

@@ -144,6 +144,12 @@ def no_call_made(facts: Facts, problem: Problem) -> Diagnosis | None:
     )
 
 
+@mechanism("model", "unasked")
+def user_not_asked(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The model does not ask the user for missing information or for approval."""
+    return _the_models("Say in the system prompt when to ask first, then measure again.")
+
+
 @mechanism("model", "extra", "duplicate")
 def needless_call(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The model makes a call that was not due."""

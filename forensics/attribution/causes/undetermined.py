@@ -3,7 +3,7 @@
 from typing import get_args
 
 from forensics.attribution.causes.limits import ends_early, is_stump
-from forensics.attribution.causes.parser import is_only_mistyped
+from forensics.attribution.damage import is_only_mistyped
 from forensics.attribution.debris import UNREADABLE
 from forensics.attribution.facts import Facts
 from forensics.attribution.flags import log_raw_output
@@ -43,11 +43,11 @@ def raw_output_not_logged(facts: Facts, problem: Problem) -> Diagnosis | None:
 
 
 def _parser_may_retype(facts: Facts, problem: Problem) -> bool:
-    """Some vLLM versions retype even JSON values, if their type stands behind a `$ref`."""
+    if not facts.format or facts.format.syntax.server_writes_json:
+        return True
+    # Some vLLM versions retype even JSON values, if their type stands behind a `$ref`.
     schemas = [(facts.schemas or {}).get(name) for name in problem.about]
-    return not facts.format or (
-        "$ref" in as_json(schemas) and facts.deployment.server in ("vllm", "")
-    )
+    return "$ref" in as_json(schemas) and facts.deployment.server in ("vllm", "")
 
 
 @mechanism("undetermined", "malformed")

@@ -10,7 +10,12 @@ from forensics.attribution.flags import larger_context
 from forensics.attribution.grounding import conversation, invented, occurs
 from forensics.attribution.mechanism import Diagnosis, mechanism
 from forensics.attribution.problem import MEANING, WRITING, Problem
-from forensics.attribution.token_counts import too_few_for_tools
+from forensics.attribution.token_counts import (
+    cut_by_window,
+    fills_a_window,
+    tokens_needed,
+    too_few_for_tools,
+)
 from forensics.attribution.traces import own_header
 from forensics.domain.messages import earlier_calls
 from forensics.domain.quoting import as_json, code, quote
@@ -25,30 +30,24 @@ from forensics.templates.declarations import (
 )
 from forensics.templates.flaw import Flaw
 
-_USUAL_WINDOWS = {2**power for power in range(9, 21)}
-_CHARACTERS_PER_TOKEN = 4
-
 
 @mechanism("template", *WRITING)
 def prompt_cut_by_context(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The prompt was longer than the context window, and the server cut off its start."""
-    tokens, window = facts.prompt_tokens or 0, facts.deployment.max_model_len
-    at_window = window - 8 <= tokens <= window if window else {tokens, tokens + 1} & _USUAL_WINDOWS
-    if not at_window or not facts.tools or problem.is_cut:
+    if not fills_a_window(facts) or not facts.tools or problem.is_cut:
         return None
-    needed = len(as_json([facts.request.messages, facts.request.tools])) // _CHARACTERS_PER_TOKEN
+    tokens, needed = facts.prompt_tokens or 0, tokens_needed(facts)
     loss: Evidence | str
     if facts.prompt and facts.prompt_was_logged:
         flaw = _missing_tools(facts, problem) or facts.flaw("message_dropped", "results_dropped")
         if not flaw:
             return None
         loss = facts.prompt.evidence(flaw)
-    elif needed > tokens * 1.1:
+    elif cut_by_window(facts):
         loss = f"The request's messages and tools need about {needed:,} tokens."
     else:
         return None
-    size = "the size" if window else "a usual size"
-    evidence = [loss, f"`prompt_tokens` is {tokens:,}, {size} of the context window."]
+    evidence = [loss, f"`prompt_tokens` is {tokens:,}, which is where a context window cuts."]
     enough = 2 ** (max(needed, tokens) + 1024).bit_length()
     fix = (
         f"Raise the context with {larger_context(facts.deployment, enough)}, or offer fewer tools."
@@ -144,7 +143,8 @@ def history_dropped(facts: Facts, problem: Problem) -> Diagnosis | None:
             )
             return blame(facts, facts.flaw("message_dropped") or flaw, advice, link)
     if flaw.kind != "calls_dropped":
-        return None
+        # Any choice may hang on a lost instruction; how a call is written does not.
+        return None if problem.kind == "malformed" else blame(facts, flaw, advice, seen=False)
     if problem.kind != "different" and repeats_earlier(facts, problem.call):
         return blame(facts, flaw, advice, "The output makes that call again.")
     lost = [call for call in earlier_calls(facts.request.messages) if call.name in flaw.subjects]
