@@ -23,6 +23,7 @@ NeedsApproval = str | Collection[str] | Callable[[str, Json], object] | None
 # Starts each of our messages to the model, so that retries can be counted in a conversation.
 REFUSED = "Not accepted:"
 _BYSTANDER = f"{REFUSED} another call in this reply was refused. Make this one again with it."
+_CLIENTS_VIEW = ("request", "response", "error", "tool_results", "capture")
 _FIRST_BUDGET = 1024
 # Where calls are refused for different reasons, the first of these decides.
 _PRECEDENCE: tuple[Action, ...] = ("stop", "raise_budget", "ask_user", "retry", "retry_tool")
@@ -148,16 +149,17 @@ def _exchange(request: Any, response: Any, tool_results: Iterable[Mapping[str, A
     given = list(map(_plain, response)) if isinstance(response, list | tuple) else _plain(response)
     try:
         record = exchange_record(request, given, tool_results=list(tool_results))
-        exchange = to_exchange(record)
+        # Only what the client got may run, whatever else the server added to its reply.
+        exchange = to_exchange({key: record[key] for key in _CLIENTS_VIEW if key in record})
     except (TypeError, AttributeError, LookupError, RecursionError):
         raise BadRecord("a field has an unexpected shape") from None
-    # Only what the client got may run, whatever else the server added to its reply.
-    exchange = replace(exchange, raw_output=None, raw_chunks=None, prompt=None)
     if exchange.response is None or not exchange.response.calls:
         return exchange
     message = record["response"]["choices"][0]["message"]
     entries = objects(message.get("tool_calls")) or [message.get("function_call")]
     calls = tuple(map(_strictly, exchange.response.calls, entries))
+    if calls == exchange.response.calls:
+        return exchange
     return replace(exchange, response=replace(exchange.response, calls=calls))
 
 

@@ -18,7 +18,7 @@ from forensics.domain.quoting import count, listed, quote
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """One group of failures, or `all`."""
+    """One group of failures."""
 
     group: str
     baseline: Rate
@@ -71,14 +71,14 @@ class Compared:
         )
         return differences.paired(seen[False, True], seen[True, False], len(units))
 
-    def _row(self, group: str | None) -> Row:
-        difference = self.difference(lambda one: one.failed and group in (None, one.group))
+    def _row(self, group: str) -> Row:
+        difference = self.difference(lambda one: one.fails(group))
         rates = self.baseline.failures(group), self.candidate.failures(group)
-        return Row(group or "all", *rates, difference)
+        return Row(group, *rates, difference)
 
     @cached_property
     def rows(self) -> list[Row]:
-        return [self._row(group) for group in (*GROUPS, None)]
+        return list(map(self._row, GROUPS))
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -163,7 +163,7 @@ class Compared:
 
 
 def _ran_on_one_side(one: Judged, other: Judged) -> bool:
-    return one.group == "execution" and not other.failed and not other.has_results
+    return one.fails("execution") and not other.failed and not other.has_results
 
 
 def _about_side(role: str, side: Side) -> Iterator[str]:
@@ -206,7 +206,6 @@ def _rate(rate: Rate) -> Json:
 
 def _side(side: Side) -> Json:
     calls = side.valid_calls
-    levels = Counter(one.verdict["level"] for one in side.exchanges)
     return {
         "name": side.name,
         "deployments": side.deployments,
@@ -217,8 +216,7 @@ def _side(side: Side) -> Json:
         "valid_calls": calls.count,
         **side.verifier,
         "uncounted": [_exchange(one) | {"dropped": one.is_dropped} for one in side.uncounted],
-        "failures": {group or "all": _rate(side.failures(group)) for group in (*GROUPS, None)},
-        "levels": {level: levels[level] for level in ("format", "semantic", "execution")},
+        "failures": {group: _rate(side.failures(group)) for group in GROUPS},
         "causes": side.causes,
         "meaning_checked": sum(one.has_expected for one in side.exchanges),
     }

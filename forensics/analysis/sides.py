@@ -23,8 +23,8 @@ from forensics.store.database import Database
 from forensics.store.records import each_record
 from forensics.store.rows import digest
 
-# The format level is split, since each of its outcomes has other fixes.
-GROUPS = ("request", "parse", "schema", "semantic", "execution")
+# The format level is also given in its three parts, since each has other fixes.
+GROUPS = ("request", "parse", "schema", "format", "semantic", "execution", "all")
 _FORMAT_GROUPS = {"request_error": "request", "parse_failure": "parse", "schema_mismatch": "schema"}
 _SETTINGS = (
     "temperature",
@@ -69,9 +69,9 @@ class Judged:
     def failed(self) -> bool:
         return self.outcome != "ok"
 
-    @property
-    def group(self) -> str | None:
-        return _FORMAT_GROUPS.get(self.outcome, LEVELS[self.outcome])
+    def fails(self, group: str) -> bool:
+        groups = (_FORMAT_GROUPS.get(self.outcome), LEVELS[self.outcome], "all")
+        return self.failed and group in groups
 
     @property
     def title(self) -> str:
@@ -101,9 +101,8 @@ class Side:
     settings: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     tools: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
 
-    def failures(self, group: str | None = None) -> Rate:
-        failed = (one for one in self.exchanges if one.failed and group in (None, one.group))
-        return Rate(sum(1 for _ in failed), len(self.exchanges))
+    def failures(self, group: str) -> Rate:
+        return Rate(sum(one.fails(group) for one in self.exchanges), len(self.exchanges))
 
     @cached_property
     def verifier(self) -> Json:

@@ -138,8 +138,8 @@ def build(
     tools: Tools = None,
 ) -> None:
     """Build a suite from your traffic, and show what it still lacks."""
+    from forensics.analysis.suite_building import Built, build_suite
     from forensics.experiments.suite import is_suite, read_suite, read_tools, with_tools
-    from forensics.experiments.suite_building import Built, build_suite
     from forensics.views.progress import tell
     from forensics.views.suite_text import about_build, about_coverage, about_stale
 

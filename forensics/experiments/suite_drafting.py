@@ -33,6 +33,9 @@ def draft(record: Json, verdict: Json, risky: Collection[str]) -> Json | None:
     drafted = {"id": verdict["id"] or f"exchange-{verdict['exchange']}", "kind": kind}
     if tool:
         drafted["tool"] = tool
+    if verdict["outcome"] != "ok":
+        drafted["finding"] = finding_name(verdict)
+    # The long request comes last, so that what people edit starts the line.
     return drafted | {
         "note": _note(verdict),
         "expected": expected,
@@ -40,10 +43,14 @@ def draft(record: Json, verdict: Json, risky: Collection[str]) -> Json | None:
     }
 
 
+def finding_name(verdict: Json) -> str:
+    return f"{verdict['deployment']}: {verdict['mechanism']}"
+
+
 def _note(verdict: Json) -> str:
     if verdict["outcome"] == "ok":
         return "Healthy in the log."
-    return "In the log: {outcome} on {deployment}, cause {cause} ({mechanism}).".format(**verdict)
+    return f"In the log: {verdict['outcome']}, cause {verdict['cause']}."
 
 
 def _written(facts: Facts) -> list[Call]:

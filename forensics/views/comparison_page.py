@@ -23,6 +23,7 @@ def comparison_chart(compared: Compared, width: int = WIDE) -> Any:
         | {"low": rate.interval[0], "high": rate.interval[1]}
         | {"counts": f"{rate.count:,}/{rate.total:,}"}
         for row in compared.rows
+        if row.group != "format"
         for side, rate in (("baseline", row.baseline), ("candidate", row.candidate))
     ]
     if not any(row["rate"] for row in rows):
@@ -31,7 +32,7 @@ def comparison_chart(compared: Compared, width: int = WIDE) -> Any:
     ticks = alt.Axis(format="%", tickCount=5, labelExpr="datum.value > 1 ? '' : datum.label")
     base = alt.Chart(values(rows)).encode(
         y=alt.Y("failure:N", sort=None, title=None).axis(labelColor=INK),
-        yOffset="side:N",
+        yOffset=alt.YOffset("side:N").scale(paddingOuter=0.4),
         tooltip=["failure:N", "side:N", alt.Tooltip("label:N", title="rate")],
     )
     shade = alt.Color("side:N", title=None).scale(domain=[*_SHADES], range=[*_SHADES.values()])

@@ -15,6 +15,7 @@ _HEADINGS = {
     "fixed": "Fixed",
     "diverged": "Other tools are called, and nothing says which side is right",
 }
+_GROUP_TITLES = {"format": "format, in all", "all": "any failure"}
 MOST_LISTED = 5
 
 
@@ -63,7 +64,7 @@ def _batch(pairs: list[Pair]) -> Batch:
 def failure_table(compared: Compared) -> list[tuple[str, str, str, str]]:
     return [
         (
-            row.group,
+            _GROUP_TITLES.get(row.group, row.group),
             str(row.baseline),
             str(row.candidate),
             str(row.difference) if row.baseline.count or row.candidate.count else "",

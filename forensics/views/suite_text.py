@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from forensics.analysis.suite_building import Built
 from forensics.domain.exchange import Json
 from forensics.domain.quoting import count, listed, quote
 from forensics.experiments.suite import KINDS, coverage, is_unconfirmed, staleness
-from forensics.experiments.suite_building import Built
 
-_MOST_TOOLS = 40
+_MOST_ROWS = 40
 
 
 def about_build(built: Built) -> Iterator[str]:
@@ -17,9 +17,8 @@ def about_build(built: Built) -> Iterator[str]:
     if built.kept:
         parts.insert(0, f"{built.kept:,} kept as they were")
     yield f"The suite has {count(len(records), 'record')}: {listed(parts)}."
-    if left_out := built.findings_left_out:
-        ranks = listed(list(map(str, left_out[:20])))
-        yield f"Findings with no example, since the log lacks their requests or tools: {ranks}."
+    for name in built.findings_left_out[:_MOST_ROWS]:
+        yield f"No example of {name}: the log lacks its requests or their tools."
     if guessed := sum(map(is_unconfirmed, records)):
         yield (
             f"Unconfirmed: {count(guessed, 'expectation')}, only taken from the log. Check each,"
@@ -37,14 +36,14 @@ def about_stale(records: list[Json]) -> Iterator[str]:
 
 def about_coverage(records: list[Json]) -> Iterator[str]:
     counts = coverage(records)
-    width = max(map(len, ["tool", *list(counts)[:_MOST_TOOLS]]))
+    width = max(map(len, ["tool", *list(counts)[:_MOST_ROWS]]))
     yield ""
     yield "  ".join(["tool".ljust(width), *KINDS])
-    for tool, kinds in list(counts.items())[:_MOST_TOOLS]:
+    for tool, kinds in list(counts.items())[:_MOST_ROWS]:
         cells = (str(number or "lacks").ljust(len(kind)) for kind, number in kinds.items())
         yield "  ".join([tool.ljust(width), *cells]).rstrip()
-    if len(counts) > _MOST_TOOLS:
-        yield f"And {count(len(counts) - _MOST_TOOLS, 'more tool')}."
+    if len(counts) > _MOST_ROWS:
+        yield f"And {count(len(counts) - _MOST_ROWS, 'more tool')}."
 
 
 def about_run(log: list[Json]) -> Iterator[str]:

@@ -5,12 +5,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, count, zip_longest
 
-from forensics.analysis.findings import find
 from forensics.analysis.verdict_rows import Selection, verdict_rows
 from forensics.domain.exchange import Json
 from forensics.domain.quoting import as_json
 from forensics.experiments.suite import is_unconfirmed
-from forensics.experiments.suite_drafting import draft
+from forensics.experiments.suite_drafting import draft, finding_name
 from forensics.store.database import Database
 from forensics.store.records import each_record
 
@@ -25,12 +24,20 @@ _HEALTHY = """
     ), exchange
     LIMIT 3000
 """
+# A few of each finding, so that one is likely to be a request which the suite does not hold yet.
 _FAILED = """
     SELECT exchange FROM verdicts JOIN (SELECT exchange, holds, message_keys FROM exchanges) USING (exchange)
-    WHERE deployment = ? AND cause = ? AND mechanism = ? AND outcome <> 'ok'
-        AND list_has_all(holds, ['request', 'tools'])
-    ORDER BY NOT list_contains(holds, 'expected'), len(also), len(message_keys), exchange
-    LIMIT 20
+    WHERE outcome <> 'ok' AND list_has_all(holds, ['request', 'tools'])
+    WINDOW best AS (
+        PARTITION BY deployment, mechanism
+        ORDER BY NOT list_contains(holds, 'expected'), len(also), len(message_keys), exchange
+    )
+    QUALIFY row_number() OVER best <= 10
+    ORDER BY row_number() OVER best, exchange
+"""
+_FINDINGS = """
+    SELECT deployment, mechanism FROM verdicts WHERE outcome <> 'ok'
+    GROUP BY ALL ORDER BY count(*) DESC, deployment, mechanism
 """
 
 
@@ -39,7 +46,7 @@ class Built:
     records: list[Json]
     kept: int
     examples: int = 0
-    findings_left_out: list[int] = field(default_factory=list)  # by rank
+    findings_left_out: list[str] = field(default_factory=list)
 
 
 def build_suite(database: Database, kept: list[Json], size: int, risky: Collection[str]) -> Built:
@@ -47,21 +54,19 @@ def build_suite(database: Database, kept: list[Json], size: int, risky: Collecti
     marked = {row["tool"] for row in database.query("FROM state_changing_tools")}
     drafts = _Drafts(database, {*risky, *marked}, kept)
     built = Built(drafts.records, len(kept))
-    with database.reading() as connection:
-        findings = find(connection)
-    for finding in findings:
-        name = f"{finding.deployment}: {finding.mechanism}"
+    options: dict[str, list[Json]] = defaultdict(list)
+    for record in drafts.of(_FAILED):
+        options[record["finding"]].append(record)
+    for name in map(finding_name, database.query(_FINDINGS)):
         if any(record.get("finding") == name for record in kept):
             continue
-        given = [finding.deployment, finding.cause, finding.mechanism]
-        options = list(drafts.of(database.query(_FAILED, given)))
-        if options:
-            drafts.add(next(filter(drafts.is_new, options), options[0]), finding=name)
+        if options[name]:
+            drafts.add(next(filter(drafts.is_new, options[name]), options[name][0]))
             built.examples += 1
         else:
-            built.findings_left_out.append(finding.rank)
+            built.findings_left_out.append(name)
     room = size - sum("finding" not in record for record in kept)
-    for record in _spread(list(drafts.of(database.query(_HEALTHY)))):
+    for record in _spread(list(drafts.of(_HEALTHY))):
         if room > 0 and drafts.is_new(record):
             drafts.add(record)
             room -= 1
@@ -76,8 +81,8 @@ class _Drafts:
         self.records = list(kept)
         self._asked = set(map(_asked, kept))
 
-    def of(self, found: list[Json]) -> Iterator[Json]:
-        keys = tuple(row["exchange"] for row in found)
+    def of(self, query: str) -> Iterator[Json]:
+        keys = tuple(row["exchange"] for row in self._database.query(query))
         rows = verdict_rows(self._database, Selection(exchanges=keys)) if keys else ()
         verdicts = {row["exchange"]: row for row in rows}
         for key, record in each_record(self._database, keys):
@@ -87,14 +92,12 @@ class _Drafts:
     def is_new(self, record: Json) -> bool:
         return _asked(record) not in self._asked
 
-    def add(self, record: Json, **more: str) -> None:
+    def add(self, record: Json) -> None:
         taken = {one["id"] for one in self.records}
         ids = chain([record["id"]], (f"{record['id']}-{number}" for number in count(2)))
         free = next(one for one in ids if one not in taken)
         self._asked.add(_asked(record))
-        # The long request comes last, so that what people edit starts the line.
-        rest = {key: value for key, value in record.items() if key != "request"}
-        self.records.append({**rest, "id": free, **more, "request": record["request"]})
+        self.records.append(record | {"id": free})
 
 
 def _asked(record: Json) -> str:
