@@ -151,7 +151,8 @@ def read_side(database: Database, name: str | None = None, deployment: str | Non
         judged = _judged(record, verdict)
         _note_settings(side, record)
         # An interrupted run of the verifier repeats an index, and the last try counts.
-        slot = key if judged.data_index is None else (judged.data_index, judged.request)
+        index = (verdict["deployment"], judged.data_index, judged.request)
+        slot = key if judged.data_index is None else index
         when = str(verdict["timestamp"] or "")
         if slot not in latest or latest[slot][0] <= when:
             latest[slot] = when, judged

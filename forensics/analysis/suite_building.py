@@ -26,14 +26,13 @@ _HEALTHY = """
 """
 # A few of each finding, so that one is likely to be a request which the suite does not hold yet.
 _FAILED = """
-    SELECT exchange FROM verdicts JOIN (SELECT exchange, holds, message_keys FROM exchanges) USING (exchange)
-    WHERE outcome <> 'ok' AND list_has_all(holds, ['request', 'tools'])
-    WINDOW best AS (
+    SELECT exchange, row_number() OVER (
         PARTITION BY deployment, mechanism
         ORDER BY NOT list_contains(holds, 'expected'), len(also), len(message_keys), exchange
-    )
-    QUALIFY row_number() OVER best <= 10
-    ORDER BY row_number() OVER best, exchange
+    ) AS place
+    FROM verdicts JOIN (SELECT exchange, holds, message_keys FROM exchanges) USING (exchange)
+    WHERE outcome <> 'ok' AND list_has_all(holds, ['request', 'tools'])
+    QUALIFY place <= 10 ORDER BY place, exchange
 """
 _FINDINGS = """
     SELECT deployment, mechanism FROM verdicts WHERE outcome <> 'ok'
