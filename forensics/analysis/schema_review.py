@@ -36,6 +36,7 @@ KINDS = (
     "invalid",
     "refused",
     "ignored",
+    "narrowed",
     "backends_differ",
     "drift",
     "no_description",
@@ -108,7 +109,8 @@ def _review(
     with database.reading() as connection:
         offered, confused = versions(connection), confusions(connection)
     probers = {backend.name: Prober(backend) for backend in backends}
-    remarks, timings, suggestions = [], [], {}
+    remarks: list[Json] = []
+    timings: list[Json] = []
     for done, version in enumerate(offered, start=1):
         if problem := version.tool.checker.problem:
             remarks.append(_remark(version, "invalid", f"The schema is invalid: {problem}."))
@@ -116,7 +118,7 @@ def _review(
             remarks += _backend_remarks(version, probers)
             timings += _timings(version, backends, tokenizer)
         progress(done, len(offered))
-    latest = {}
+    latest, suggestions = {}, {}
     for name, group in groupby(offered, key=lambda version: version.tool.name):
         history = list(group)
         remarks += [_drift(old, new) for old, new in pairwise(history)]
@@ -149,12 +151,13 @@ def _backend_remarks(version: Version, probers: dict[str, Prober]) -> Iterator[J
     effects: dict[Place, dict[str, str]] = {}
     for backend, prober in probers.items():
         for probe in prober.probe(version.tool.schema):
-            place = (*probe.path, probe.keyword)
-            effects.setdefault(place, {})[backend] = probe.effect
-            yield _remark(version, probe.effect, _probed(backend, probe), place, backend)
-    for place, by_backend in effects.items():
-        said = {name: by_backend.get(name, "enforced") for name in probers}
-        if place[-1] and len(set(said.values())) > 1:
+            place = (*probe.path, probe.keyword) if probe.keyword else probe.path
+            if probe.keyword:
+                effects.setdefault(place, {})[backend] = probe.effect
+            if probe.effect != "enforced":
+                yield _remark(version, probe.effect, _probed(backend, probe), place, backend)
+    for place, said in effects.items():
+        if len(set(said.values())) > 1:
             each = listed([f"{effect} by {name}" for name, effect in said.items()])
             yield _remark(version, "backends_differ", f"{code(place[-1])} is {each}.", place)
 
@@ -162,6 +165,8 @@ def _backend_remarks(version: Version, probers: dict[str, Prober]) -> Iterator[J
 def _probed(backend: str, probe: Probe) -> str:
     if probe.effect == "ignored":
         return f"{backend} does not enforce {code(probe.keyword)}: {code(probe.detail)} passes."
+    if probe.effect == "narrowed":
+        return f"{backend} does not let the valid value {code(probe.detail)} pass."
     subject = code(probe.keyword) if probe.keyword else "the schema"
     return f"{backend} refuses to compile {subject}: {code(probe.detail)}."
 

@@ -111,7 +111,10 @@ def log_raw_output(deployment: Deployment) -> str:
     if engine == "llamacpp":
         return "start llama-server with `-v --log-file FILE`"
     if engine == "ollama":
-        return "run Ollama with `OLLAMA_DEBUG=2 OLLAMA_DEBUG_LOG_REQUESTS=1`"
+        return (
+            "run Ollama with `OLLAMA_DEBUG=2 OLLAMA_DEBUG_LOG_REQUESTS=1`, and read the raw text in"
+            " its `builtin parser input` lines, which are not loaded"
+        )
     fields = '`"return_token_ids": true`' + (
         ' and `"return_prompt_text": true`' if release >= (0, 21) else ""
     )

@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from forensics.attribution.checks import violations_of
 from forensics.attribution.constraint import Level, level_in_force
 from forensics.attribution.facts import Facts
 from forensics.attribution.flags import TAGGED_PARSERS, constrain
 from forensics.domain.exchange import NO_PARSER, Call, Json
 from forensics.domain.quoting import code, quote
-from forensics.domain.values import Path
+from forensics.domain.values import Path, leaves
 from forensics.engines.grammars.backend import Backend
 from forensics.engines.grammars.layouts import LEVELS, Constraint, NoGrammar
 from forensics.formats.attempt import Attempt
@@ -191,16 +192,20 @@ class _Trial:
             or (constraint.single_call and len(calls) > 1)
         ):
             return True
-        return level == "parameter" and any(self._breaks_schema(backend, call) for call in calls)
+        return any(self._is_held_to_schema(backend, constraint, call) for call in calls)
 
-    def _breaks_schema(self, backend: Backend, call: Call) -> bool:
+    def _is_held_to_schema(self, backend: Backend, constraint: Constraint, call: Call) -> bool:
+        """Whether the call strays from its schema in a way that this grammar enforces."""
         if not call.name or not isinstance(call.arguments, dict):
             return False
-        schema = self.constraint.schemas[call.name]
-        if not call.arguments:  # some tags take no call without arguments as models write it
-            return any(branch.get("required") for branch in branches(schema, schema))
+        schema = constraint.schemas[call.name]
+        undeclared = any(schema_at(schema, path) is None for path, _ in leaves(call.arguments))
+        if not (undeclared or violations_of(self.facts, call)):
+            return False
+        if not call.arguments:  # some tags refuse every such call, for its white space
+            return constraint.level == "parameter"
         text = self._written([replace(call, arguments=_respelled(call.arguments, schema))])
-        return backend.refusal(self.constraint, text, ended=True) is not None
+        return backend.refusal(constraint, text, ended=True) is not None
 
     def _is_malformed(self, attempt: Attempt) -> bool:
         """A flaw that the parser forgave is not what failed, and a cut is not the text's."""

@@ -2,12 +2,14 @@
 
 No keyword is known in advance to be refused or ignored. A keyword is refused if its part of the
 schema compiles without it and not with it. It is ignored if a value that breaks this keyword
-alone still passes.
+alone still passes, and enforced if such a value passes only without it. Where no value shows
+either, nothing is said.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from forensics.domain.exchange import Json
@@ -23,15 +25,20 @@ MAX_PARTS = 300
 LONGEST_VALUE = 5000
 _ANY_TYPE: tuple[Any, ...] = (None, True, 0, 1, -1, 7, 0.123, "", "a", "Z", "0", "? ?", [], {})
 _NO_FORMAT = "? ?"
+# Under these, a part without a type means something only together with its neighbours.
+_FRAGMENTS = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
 
 
 @dataclass(frozen=True, slots=True)
 class Probe:
-    """`detail` is the backend's message, or the JSON value that shows it."""
+    """`detail` is the backend's message, or the JSON value that shows it.
+
+    `narrowed` is of a whole part and has no keyword: a value that it allows does not pass.
+    """
 
     path: Path
     keyword: str
-    effect: Literal["refused", "ignored"]
+    effect: Literal["refused", "ignored", "enforced", "narrowed"]
     detail: str
 
 
@@ -41,7 +48,7 @@ class Prober:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._errors: dict[str, str | None] = {}
-        self._passing: dict[str, dict[str, str]] = {}
+        self._tried: dict[str, list[Probe]] = {}
 
     def probe(self, schema: Json) -> list[Probe]:
         mended = deepcopy(schema)
@@ -49,8 +56,15 @@ class Prober:
         if error := self._error(mended):
             return [*found, Probe((), "", "refused", error)]
         for path, part in list(subschemas(mended))[:MAX_PARTS]:
-            passing = self._ignored(part, definitions_of(mended))
-            found += [Probe(path, key, "ignored", value) for key, value in passing.items()]
+            if _FRAGMENTS.intersection(path[-2:]) and "type" not in part:
+                continue
+            alone = {**definitions_of(mended), **part}
+            key = as_json(alone)
+            if key not in self._tried:
+                self._tried[key] = []
+                with suppress(NoGrammar, Undecided):  # a reference into the rest of the schema
+                    self._tried[key] = list(self._try_values(alone))
+            found += [replace(probe, path=path) for probe in self._tried[key]]
         return found
 
     def _error(self, schema: Json) -> str | None:
@@ -65,7 +79,9 @@ class Prober:
 
     def _refused(self, schema: Json) -> Iterator[Probe]:
         """Takes each refused keyword out of `schema`, from the inside outwards."""
-        blanks = {key: {name: {} for name in all} for key, all in definitions_of(schema).items()}
+        blanks: Json = {
+            key: {name: {} for name in named} for key, named in definitions_of(schema).items()
+        }
         for path, part in list(subschemas(schema))[:MAX_PARTS]:
             if not self._error(part | blanks):
                 continue
@@ -77,41 +93,48 @@ class Prober:
                 else:
                     kept[keyword] = part[keyword]
 
-    def _ignored(self, part: Json, definitions: Json) -> dict[str, str]:
-        """By keyword, a value that breaks it and passes."""
-        alone = {**definitions, **part}
-        key = as_json(alone)
-        if key not in self._passing:
-            self._passing[key] = {}
-            for keyword, texts in _witnesses(part, definitions).items():
-                try:
-                    accepted = self._backend.accepts(alone, texts)
-                except NoGrammar:  # a reference into the rest of the schema
-                    break
-                if any(accepted):
-                    self._passing[key][keyword] = texts[accepted.index(True)]
-        return self._passing[key]
+    def _try_values(self, schema: Json) -> Iterator[Probe]:
+        valid, breaking = _sorted_values(schema)
+        if refused := self._first(schema, valid, passes=False):
+            yield Probe((), "", "narrowed", refused)
+        for keyword, texts in breaking.items():
+            without = {key: value for key, value in schema.items() if key != keyword}
+            if passing := self._first(schema, texts, passes=True):
+                yield Probe((), keyword, "ignored", passing)
+            elif held := self._first(without, texts, passes=True):
+                yield Probe((), keyword, "enforced", held)
+
+    def _first(self, schema: Json, texts: list[str], *, passes: bool) -> str | None:
+        accepted = self._backend.accepts(schema, texts)
+        return texts[accepted.index(passes)] if passes in accepted else None
 
 
 def _structure_first(keyword: str) -> tuple[bool, bool, str]:
     return keyword != "type", keyword not in ("properties", "items"), keyword
 
 
-def _witnesses(part: Json, definitions: Json) -> dict[str, list[str]]:
-    """By keyword, JSON texts that break it and no other. A note such as `title` has none."""
-    checker = Checker("", {**definitions, "properties": {"value": part}})
-    found: dict[str, list[str]] = {}
-    for value in _candidates({**definitions, **part}):
-        try:
-            broken = {one.schema_path for one in checker.violations({"value": value})}
-        except Undecided:
-            return {}
+def _sorted_values(schema: Json) -> tuple[list[str], dict[str, list[str]]]:
+    """As JSON texts: values that are valid, and by keyword those that break it and no other."""
+    checker = Checker("", {**definitions_of(schema), "properties": {"value": schema}})
+    valid: list[str] = []
+    breaking: dict[str, list[str]] = {}
+    for value in _candidates(schema):
+        broken = {one.schema_path for one in checker.violations({"value": value})}
+        if not broken and _is_plainly_allowed(value, schema):
+            valid.append(as_json(value))
         # A longer path leads into an inner part, which has its own turn.
-        if len(broken) == 1 and len(path := broken.pop()) == 3:
-            found.setdefault(str(path[-1]), []).append(as_json(value))
-    if "format" in part and part.get("type") == "string" and "enum" not in part:
-        found["format"] = [as_json(_NO_FORMAT)]  # validators take `format` as a note
-    return found
+        elif len(broken) == 1 and (len(path := broken.pop()) == 3 or "allOf" in path[2:3]):
+            breaking.setdefault(str(path[2]), []).append(as_json(value))
+    if "format" in schema and schema.get("type") == "string" and "enum" not in schema:
+        breaking["format"] = [as_json(_NO_FORMAT)]  # validators take `format` as a note
+    return valid, breaking
+
+
+def _is_plainly_allowed(value: Any, schema: Json) -> bool:
+    """Not what grammars refuse by design: undeclared or reordered keys, or 2.0 for 2."""
+    if "type" not in schema or {"format", "properties", "items"} & schema.keys():
+        return False
+    return not (isinstance(value, float) and value.is_integer())
 
 
 def _example(schema: Json) -> Any:

@@ -49,7 +49,7 @@ def test_each_deployment_is_checked_by_its_own_version(tmp_path):
 
 def test_the_review_says_where_the_backends_differ(tmp_path):
     properties = {
-        "books": {"type": "array", "uniqueItems": True},
+        "books": {"type": "array", "items": {"type": "integer"}, "uniqueItems": True},
         "n": {"type": "integer", "maximum": 3},
     }
     review = load(tmp_path, [record("Hi", tools=[tool("hold", properties)])]).schemas()

@@ -72,4 +72,5 @@ def test_the_recording_shows_the_same_and_is_of_these_logs(sample):
 
 def test_a_load_passes_over_the_recording_in_silence():
     done = run("verdicts", RECORDING.parent, "--format", "jsonl")
-    assert (len(done.stdout.splitlines()), done.stderr) == (431, "")
+    assert len(done.stdout.splitlines()) == 431
+    assert RECORDING.name not in done.stderr

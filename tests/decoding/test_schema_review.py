@@ -54,7 +54,7 @@ class OnlyTypes:
 
     def accepts(self, schema, texts):
         types = {"integer": int, "string": str, "array": list, "object": dict}
-        return [type(json.loads(text)) is types[schema["type"]] for text in texts]
+        return [type(json.loads(text)) is types[schema.get("type", "object")] for text in texts]
 
 
 def test_ignored_keywords_are_found_by_offering_values():
@@ -64,7 +64,8 @@ def test_ignored_keywords_are_found_by_offering_values():
         "books": {"type": "array", "items": {"type": "integer"}, "uniqueItems": True},
     }
     schema = {"type": "object", "properties": properties, "required": ["weeks"]}
-    found = {probe.keyword: json.loads(probe.detail) for probe in Prober(OnlyTypes()).probe(schema)}
+    probes = Prober(OnlyTypes()).probe(schema)
+    found = {one.keyword: json.loads(one.detail) for one in probes if one.effect == "ignored"}
     assert found.keys() == {
         "minimum",
         "multipleOf",

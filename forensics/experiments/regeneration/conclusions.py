@@ -100,7 +100,7 @@ def conclude(verdict: Json, tallies: list[Tally], left_out: dict[str, str]) -> C
 
 
 def _is_the_same_failure(score: Score, verdict: Json) -> bool:
-    return score.outcome == verdict["outcome"] or score.mechanism == verdict["mechanism"]
+    return bool(score.outcome == verdict["outcome"] or score.mechanism == verdict["mechanism"])
 
 
 def _removes(before: Rate, after: Rate, arms: int) -> bool:
@@ -185,8 +185,10 @@ def _reproduced(verdict: Json, logged: Tally, removing: Tally) -> Conclusion:
 
 def _survives(verdict: Json, tallies: list[Tally]) -> Conclusion:
     logged, *changed = tallies
-    each = listed([f"in {logged} as logged", *map(_left_by, changed)])
-    reason = f"Generated again, it failed {each}."
+    failing = [f"in {one} with {one.arm.change}" for one in changed if one.keeps_failing]
+    reason = f"Generated again, it failed {listed([f'in {logged} as logged', *failing])}."
+    if len(failing) < len(changed):
+        reason += " Under a grammar it made a call that is valid, and not known to be right."
     mechanism, fix = verdict["mechanism"], None
     if verdict["cause"] != "model":
         named = Counter(
@@ -200,9 +202,3 @@ def _survives(verdict: Json, tallies: list[Tally]) -> Conclusion:
     return Conclusion(
         "survives", reason, None, row | {"confidence": "observed", "evidence": reason}
     )
-
-
-def _left_by(tally: Tally) -> str:
-    if tally.keeps_failing:
-        return f"in {tally} with {tally.arm.change}"
-    return f"with {tally.arm.change} it made a call that is valid and not known to be right"
