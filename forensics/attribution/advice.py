@@ -17,7 +17,7 @@ from forensics.attribution.rules import first_breach
 from forensics.domain.exchange import Call, ServerError, ToolResult
 from forensics.domain.messages import said_by
 from forensics.domain.quoting import as_json, code, quote
-from forensics.domain.values import dotted, same
+from forensics.domain.values import dotted, same, value_at
 from forensics.domain.verdict import Violation
 from forensics.domain.words import Cause, Outcome
 from forensics.formats.catalogue import FORMATS
@@ -35,7 +35,7 @@ Action = Literal[
     "stop",
 ]
 
-_MARKERS = tuple({mark for one in FORMATS for mark in one.syntax.markers if len(mark) > 3})
+_MARKERS = sorted({mark for one in FORMATS for mark in one.syntax.markers if len(mark) > 3})
 _PASSING_STATUS = (408, 409, 429, 500, 502, 503, 504)
 _DENIED = re.compile(r"\b40[13]\b|unauthori[sz]ed|forbidden|permission", re.I)
 _IDENTIFIER = re.compile(r"(?:^|_)(?:id|number|code|sku)$|[a-z]I[dD]$")
@@ -157,9 +157,9 @@ def _to_call(facts: Facts, index: int, is_retry: bool) -> Objection | None:
         return Objection("stop", "schema_mismatch", "application", reason, call=call)
     if violations:
         return _to_violations(facts, call, violations, is_retry)
-    if _may_hold_markup(call) and (marker := leaked_marker(facts, call)):
-        reason = f"A value in the call to {name} ends in the markup {code(marker)}."
-        return _retry("wrong_arguments", reason, "Call it again.", call, "undetermined")
+    if marker := _markup_in(facts, call):
+        reason = f"The call to {name} holds the markup {code(marker)}."
+        return _retry("parse_failure", reason, "Call it again.", call, "undetermined")
     if _is_among(call, facts.calls[:index]):
         reason = f"The same call to {name} is made twice."
         return _retry("unexpected_call", reason, "Make it once.", call)
@@ -171,20 +171,20 @@ def _to_call(facts: Facts, index: int, is_retry: bool) -> Objection | None:
     return None
 
 
-def _may_hold_markup(call: Call) -> bool:
+def _markup_in(facts: Facts, call: Call) -> str | None:
+    """A parser that runs from one call into the next leaves markers in the id or in a value."""
+    if "<" in (call.id or ""):
+        return next((marker for marker in _MARKERS if marker in (call.id or "")), None)
     texts = (value for value in call.arguments.values() if isinstance(value, str))
-    return any("<" in text or "[" in text for text in texts)
+    return leaked_marker(facts, call) if any("<" in one or "[" in one for one in texts) else None
 
 
 def _to_violations(
     facts: Facts, call: Call, violations: tuple[Violation, ...], is_retry: bool
 ) -> Objection:
     reason = f"In the call to {code(call.name)}, {'; '.join(v.message for v in violations[:5])}."
-    lacking = [one for one in violations if _is_lacking(call, one)]
-    # A missing argument beside an undeclared one was given under the wrong name.
-    is_misnamed = any(one.keyword == "additionalProperties" for one in violations)
-    unknown = [one for one in lacking if _only_the_user_knows(facts, call, one, is_retry)]
-    if unknown and not is_misnamed:
+    lacking = (one for one in violations if _is_lacking(facts, call, one))
+    if unknown := [one for one in lacking if _only_the_user_knows(facts, call, one, is_retry)]:
         wanted = ", ".join(dict.fromkeys(_in_words(facts, one) for one in unknown))
         question = f"Please give the following: {wanted}."
         return Objection("ask_user", "schema_mismatch", "model", reason, question, call)
@@ -192,12 +192,19 @@ def _to_violations(
     return _retry("schema_mismatch", reason, f"{advice} {_DO_NOT_GUESS}", call)
 
 
-def _is_lacking(call: Call, violation: Violation) -> bool:
-    if violation.keyword == "required":
-        return True
-    if len(violation.path) != 1 or not violation.declared:
+def _is_lacking(facts: Facts, call: Call, violation: Violation) -> bool:
+    """A required value is left out or filled with a placeholder."""
+    if not violation.path:
         return False
-    value = call.arguments.get(violation.path[0])
+    root, way, name = (facts.schemas or {}).get(call.name), violation.path[:-1], violation.path[-1]
+    schemas = list(branches(schema_at(root, way), root))
+    given = value_at(call.arguments, way)
+    if not isinstance(given, dict) or all(name not in one.get("required", ()) for one in schemas):
+        return False
+    # Beside an undeclared argument, a missing one was given under the wrong name.
+    if given.keys() - {key for one in schemas for key in one.get("properties", ())}:
+        return False
+    value = given.get(name)
     return value is None or (isinstance(value, str) and bool(_PLACEHOLDER.fullmatch(value)))
 
 

@@ -65,5 +65,7 @@ def _prompt_is_doubtful(facts: Facts) -> bool:
 def _decoding_is_doubtful(facts: Facts, problem: Problem) -> bool:
     if facts.constrained or extreme_settings(facts) or penalties(facts):
         return True
-    may_be_cut = bool(facts.request.stop) or not facts.stopped_by_itself
+    if any(facts.request.body.get(field) for field in ("logit_bias", "bad_words")):
+        return True
+    may_be_cut = bool(facts.stop_strings) or not facts.stopped_by_itself
     return may_be_cut and ends_early(facts, problem)

@@ -17,7 +17,7 @@ _ABOUT_CALLS = re.compile(r"tool|call|func|invoke|action", re.I)
 # Between a tool's name and its arguments there may be markup, and no prose.
 _THEN_ARGUMENTS = r"(?![\w-])(?:\W|json){0,24}?[{(<]"
 _NAME_AND_ARGUMENTS = re.compile(
-    r"""\s*+(?:```\w*+\s*+)?(?:\{\s*+")?(?:functions\.)?(?P<name>[\w.-]++)(?:":)?\s*+[({]"""
+    r"""\s*+(?:```(?:json|tool_\w+)?\s*+)?(?:\{\s*+")?(?:functions\.)?(?P<name>[\w.-]++)(?:":)?\s*+[({]"""
 )
 _MAX_TAGS = 50
 
@@ -69,7 +69,7 @@ def _end_only(prose: str, start: int, formats: Sequence[Format]) -> Attempt | No
     for format in formats:
         markers = format.syntax.markers
         closer = next((m for m in markers if m.startswith("</") and tail.endswith(m)), None)
-        if closer:
+        if closer and "<" + closer[2:-1] not in tail:
             end = prose.rindex(closer) + len(closer)
             message = f"{code(closer)} closes a call that was never opened"
             return broken(None, start, end, Defect("no_opener", end - len(closer), end, message))

@@ -13,6 +13,7 @@ from forensics.domain.verdict import Evidence
 from forensics.formats.attempt import Attempt, Schemas
 from forensics.formats.catalogue import Format
 from forensics.formats.identify import format_taught, formats_of_model, formats_of_parser
+from forensics.formats.reading import END_OF_TURN
 from forensics.schemas.tools import Toolset, toolset
 from forensics.templates.declarations import declared_in
 from forensics.templates.flaw import Flaw, FlawKind
@@ -196,6 +197,11 @@ class Facts:
         if (budget and used and used >= budget) or self.context_is_full:
             return True
         return self.response is not None and self.response.finish_reason == "length"
+
+    @property
+    def stop_strings(self) -> list[str]:
+        """The request's own, less the tokens that end a turn anyway."""
+        return [stop for stop in self.request.stop if stop not in END_OF_TURN]
 
     @property
     def stopped_by_itself(self) -> bool:

@@ -68,13 +68,23 @@ def placeholder(call: Call) -> tuple[Path, str] | None:
     return None
 
 
-def undeclared_argument(facts: Facts, call: Call, error: str) -> str | None:
-    """An argument that the model made up, and that the tool's error names."""
+def badly_formatted(facts: Facts, call: Call, error: str) -> tuple[Path, str] | None:
+    """A value that the error repeats, and its declared `format`, which no validator enforces."""
+    root = (facts.schemas or {}).get(call.name)
+    for path, value in leaves(call.arguments):
+        for branch in branches(schema_at(root, path), root):
+            if "format" in branch and isinstance(value, str) and value and value in error:
+                return path, str(branch["format"])
+    return None
+
+
+def undeclared_argument(facts: Facts, call: Call, text: str) -> str | None:
+    """An argument of the call that its tool does not declare, and that `text` names."""
     schema = (facts.schemas or {}).get(call.name)
     declared = schema.get("properties") if isinstance(schema, dict) else None
     if not declared or not isinstance(declared, dict) or not isinstance(call.arguments, dict):
         return None
-    return next((key for key in call.arguments if key not in declared and key in error), None)
+    return next((key for key in call.arguments if key not in declared and occurs(key, text)), None)
 
 
 def near_copy(facts: Facts, call: Call) -> tuple[Path, str, str] | None:

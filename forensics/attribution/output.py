@@ -105,6 +105,8 @@ class OutputFinder:
         if not self._tools_were_offered():
             return replace(reading, calls=())
         sound = reading.calls and not any(call.defects for call in reading.calls)
+        if sound and text[: reading.calls[0].start].rstrip().endswith(">") and not reading.thinking:
+            sound = False  # JSON without markers may stand inside another format's
         # A relative of the format, with other think tags, would take a draft for a call.
         sound = sound or any(draft.arguments is not None for draft in reading.drafts)
         if not (sound and self.likely) and _COULD_HOLD_A_CALL.search(text):
@@ -159,10 +161,16 @@ class OutputFinder:
             # Without markers, only an offered name tells a call from an answer.
             if not all(call.name in self.schemas for call in found):
                 return reading
-        readable = any(call.arguments is not None for call in found)
+        # `<tool_call> and </tool_call>` in prose reads as a call, without arguments, to "and".
+        readable = any(
+            call.arguments or (call.arguments == {} and self._is_offered(call)) for call in found
+        )
         stump = self.cut and not reading.calls and any(call.has("cut") for call in found)
         believed = readable or stump or not self.likely
         return other if believed and sense(other) > sense(reading) else reading
+
+    def _is_offered(self, call: Attempt) -> bool:
+        return self.schemas is None or call.name in self.schemas
 
     def _may_be(self, format: Format, text: str) -> bool:
         if format.name == "pythonic":

@@ -1,15 +1,22 @@
 """An output with no call in it: when that is a failure, even though nothing was `expected`."""
 
 from forensics.attribution.facts import Facts
+from forensics.attribution.phrases import any_of
 from forensics.attribution.problem import Problem
 from forensics.attribution.sampling import extreme_settings, is_junk, loop_in
 from forensics.attribution.token_counts import cut_by_window, too_few_for_tools
 from forensics.attribution.traces import echoed_repr, own_header
-from forensics.domain.messages import said_by
-from forensics.domain.quoting import count
+from forensics.domain.messages import said_by, text_of
+from forensics.domain.quoting import count, quote
 from forensics.domain.verdict import Evidence
 
 _MIN_HIDDEN_TOKENS = 8
+_MIN_JUNK_CHARACTERS = 150
+_GOT_NOTHING = any_of(
+    r"(?:not|n't|never) (?:\w+ )?(?:receive|return|get|got|see|come back)",
+    r"\b(?:no|empty|blank) (?:result|response|output|data)|(?:returned|received|got) nothing",
+    r"(?:result|response|output) (?:is|was|came back|appears(?: to be)?) (?:empty|blank)",
+)
 
 
 def vanished_call(facts: Facts) -> Problem | None:
@@ -61,6 +68,11 @@ def _no_chance(facts: Facts) -> str | None:
     unseen = prompt.flaw("tools_not_rendered") if prompt else too_few_for_tools(facts, surely=True)
     if unseen or (facts.tools and not facts.prompt_was_logged and cut_by_window(facts)):
         return "The request offers tools, and the output makes no call."
+    if prompt and (flaw := prompt.flaw("results_dropped")) and _GOT_NOTHING.search(facts.answer):
+        if text_of(facts.request.messages[-1].get("content")).strip() in flaw.subjects:
+            return (
+                f"The tool answered, and the model says that it got nothing: {quote(facts.answer)}."
+            )
     shape = facts.request.body.get("response_format")
     if (
         isinstance(shape, dict)
@@ -75,11 +87,14 @@ def _no_chance(facts: Facts) -> str | None:
 def _no_answer(facts: Facts) -> str | None:
     if facts.output is None:
         return None
-    if not facts.answer and (facts.hit_limit or facts.request.stop):
+    if not facts.answer and (facts.hit_limit or facts.stop_strings):
         return "The output ends before any call or answer."
     if not facts.answer and facts.output.reading.reasoning.strip():
         return "The output is all thinking, with no call and no answer."
-    if (extreme_settings(facts) and is_junk(facts.answer)) or _follows_a_broken_prompt(facts):
+    # A short answer about code or in several scripts looks like junk too.
+    is_long = facts.hit_limit or len(facts.answer) > _MIN_JUNK_CHARACTERS
+    is_derailed = is_long and extreme_settings(facts) and is_junk(facts.answer)
+    if is_derailed or _follows_a_broken_prompt(facts):
         return "The output is neither a call nor an answer."
     return None
 

@@ -216,7 +216,8 @@ class _Audit:
         if role not in ("user", "tool"):
             return
         tail, last = self.prompt.rstrip(), self.texts[-1].strip()
-        if tail.endswith(_TURN_ENDS) or (role == "user" and len(last) > 8 and tail.endswith(last)):
+        left_open = role == "user" and len(last) > 8 and tail.endswith(last)
+        if left_open or tail.endswith((*_TURN_ENDS, "</tool_response>")):
             sentence = (
                 f"ends with the {role}'s turn and opens none for the assistant: {quote(tail[-50:])}"
             )

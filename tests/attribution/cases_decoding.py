@@ -130,6 +130,26 @@ case(
     twin=said("I could call set_vent for that. Shall I?"),
 )
 
+case(
+    "special_tokens_stripped parse_failure inferred",
+    CODER,
+    ASK,
+    TOOLS,
+    skip_special_tokens=True,
+    **said(qwen_xml(*OPEN).replace("<tool_call>", "").replace("</tool_call>", "")),
+    twin=made(OPEN, write=qwen_xml),
+)
+case(
+    "cut_by_stop_string missed_call inferred",
+    HERMES,
+    ASK,
+    TOOLS,
+    stop=["Action:"],
+    due=[OPEN],
+    **said("Thought: it must be opened.\n"),
+    twin=made(OPEN),
+)
+
 # Grammars
 
 case(
@@ -227,8 +247,9 @@ case(
     ASK,
     TOOLS,
     temperature=1.9,
+    due=[OPEN],
     **said("vent открыть 温室 fernWise.Apply cropsNow"),
-    twin=said("Which of the fern houses?"),
+    twin=made(OPEN),
 )
 case(
     "sampling_derails_output missed_call observed",

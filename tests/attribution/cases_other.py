@@ -152,8 +152,53 @@ case(
     twin=ANSWERED,
 )
 
+case(
+    "contradictory_schema schema_mismatch inferred",
+    HERMES,
+    ASK,
+    [tool("set_vent", house="integer"), VENT],
+    **made(OPEN),
+    twin={"tools": TOOLS},
+)
+case(
+    "due_call_ruled_out missed_call observed",
+    HERMES,
+    ASK,
+    TOOLS,
+    tool_choice="none",
+    due=[OPEN],
+    **said("I cannot."),
+    twin={"due": []},
+)
+case(
+    "due_call_ruled_out wrong_tool observed",
+    HERMES,
+    ASK,
+    [PROBE],
+    due=[OPEN],
+    **made(READ),
+    twin={"due": [READ]},
+)
+case(
+    "stale_argument_name schema_mismatch inferred",
+    HERMES,
+    [system("Give set_vent a `zone`."), user(ASK)],
+    TOOLS,
+    **made(("set_vent", {"zone": "fern", "percent": 40})),
+    twin=made(OPEN),
+)
+
 # The tool
 
+case(
+    "tool_rejects_call execution_error inferred",
+    HERMES,
+    ASK,
+    TOOLS,
+    **made(OPEN),
+    tool_error="TypeError: Cannot read properties of undefined (reading 'id')",
+    twin=WORKED,
+)
 case(
     "upstream_error execution_error observed",
     HERMES,
@@ -309,6 +354,16 @@ case(
     TOOLS,
     **made(OPEN, OPEN),
     twin={"messages": ASK + " Send that twice."},
+)
+
+case(
+    "wrong_value wrong_arguments inferred",
+    HERMES,
+    "Sow on 3 May.",
+    [tool("sow", day={"type": "string", "format": "date"})],
+    **made(("sow", {"day": "3 May"})),
+    tool_error="Invalid isoformat string: '3 May'",
+    twin=WORKED,
 )
 
 # Undetermined

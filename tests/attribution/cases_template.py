@@ -21,6 +21,7 @@ from greenhouse import (
     TEMPLATE,
     THINKER,
     TOOLS,
+    VENT,
     kimi,
     made,
     minimax,
@@ -319,4 +320,65 @@ case(
     TOOLS,
     **made(("set_vent", {"name": "fern", "percent": 40})),
     twin=made(OPEN),
+)
+CODED = tool(
+    "set_vent", house={"type": "string", "description": "Its code, in capitals."}, percent="integer"
+)
+IN_CAPITALS = ("set_vent", {"house": "FERN", "percent": 40})
+case(
+    "description_lost wrong_arguments inferred",
+    HERMES,
+    ASK,
+    [CODED],
+    prompt=chatml(ASK, [VENT]),
+    due=[IN_CAPITALS],
+    **made(OPEN),
+    twin=made(IN_CAPITALS),
+)
+case(
+    "tool_results_dropped missed_call inferred",
+    HERMES,
+    AFTER_PROBE,
+    TOOLS,
+    prompt=chatml(AFTER_PROBE, TOOLS).replace(READING, ""),
+    **said("The probe did not return anything."),
+    twin={"prompt": chatml(AFTER_PROBE, TOOLS)},
+)
+
+# The output copies a flaw of the example, or of the way text is printed
+
+case(
+    "misprinted_call_copied parse_failure inferred",
+    templated('{"name": NAME, "arguments": OBJECT}', "{'name': NAME, 'arguments': OBJECT}"),
+    ASK,
+    TOOLS,
+    **said(f"<tool_call>{ {'name': OPEN[0], 'arguments': OPEN[1]} }</tool_call>"),
+    twin=made(OPEN),
+)
+case(
+    "stray_markup_copied parse_failure inferred",
+    templated('"arguments": OBJECT', '"args": OBJECT', reference_template=TEMPLATE),
+    ASK,
+    TOOLS,
+    **said(hermes(*OPEN).replace("arguments", "args")),
+    twin=made(OPEN),
+)
+case(
+    "teaches_another_format parse_failure observed",
+    LLAMA,
+    ASK,
+    TOOLS,
+    prompt=chatml(ASK, TOOLS),
+    **said(hermes(*OPEN)),
+    twin={"response": reply(OPEN)},
+)
+SALTS = ("add_entry", {"text": "salts & lime"})
+case(
+    "escapes_copied wrong_arguments inferred",
+    templated("content or '' }}", "content | e }}"),
+    "Note: salts & lime",
+    TOOLS,
+    due=[SALTS],
+    **made(("add_entry", {"text": "salts &amp; lime"})),
+    twin=made(SALTS),
 )

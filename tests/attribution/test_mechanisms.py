@@ -4,6 +4,7 @@ import cases_parser  # noqa: F401
 import cases_template  # noqa: F401
 import pytest
 from greenhouse import ASK, HERMES, OPEN, TOOLS, made
+from mechanisms_page import PAGE, current_page
 from staging import CASES, record
 
 import forensics
@@ -50,3 +51,9 @@ def test_a_broken_rule_is_the_models():
 
 def test_every_mechanism_has_a_case():
     assert {due[0] for due, _, _ in CASES} | {"broken_rule"} == set(BY_SLUG)
+
+
+def test_the_page_of_mechanisms_is_current():
+    assert PAGE.read_text("utf-8") == current_page(), (
+        "run python tests/attribution/mechanisms_page.py"
+    )

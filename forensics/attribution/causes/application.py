@@ -12,6 +12,7 @@ from forensics.domain.messages import calls_of, earlier_calls, said_by
 from forensics.domain.quoting import as_json, code, quote
 from forensics.domain.values import decoded_or
 from forensics.formats.identify import alike, format_taught
+from forensics.schemas.tools import toolset
 
 _TOO_LONG = any_of(
     r"context (?:length|size|window)|max_model_len|maximum model length",
@@ -36,7 +37,8 @@ _INVALID_REQUEST = any_of(
 )
 _SIGNATURE = any_of(
     r"unexpected keyword|required (?:positional|keyword|argument|parameter|property)",
-    r"(?:is|field|are) required|validation (?:error|fail)|not permitted|TypeError",
+    r"(?:is|field|are) required|validation (?:error|fail)|not permitted",
+    r"TypeError.{0,120}argument|invalid (?:arguments|params|parameters)\b",
     r"(?:unknown|unrecogni[sz]ed|unexpected|missing|extra|unsupported) (?:required )?"
     r"(?:field|param|arg|key|input|propert)",
     r"(?:must be|expected|should be)(?: of type)?(?: an?)?(?: valid)?"
@@ -84,20 +86,19 @@ def invalid_schema(facts: Facts, problem: Problem) -> Diagnosis | None:
 
 @mechanism("application", "schema")
 def contradictory_schema(facts: Facts, problem: Problem) -> Diagnosis | None:
-    """The schema requires an argument that it does not declare."""
+    """The schema requires an argument that it does not declare, or two tools share a name."""
+    name = problem.violations[0].tool
+    if len([one for one in facts.request.tools or () if name in toolset([one])]) > 1:
+        evidence = f"The request offers more than one tool named {code(name)}."
+        return Diagnosis("Give each tool a name of its own.", "setting", False, [evidence])
     for violation in problem.violations:
         schema = (facts.schemas or {})[violation.tool]
         if violation.schema_path != ("required",) or not schema.get("properties"):
             continue
-        name = violation.path[0]
-        if f"{as_json(name)}:" not in as_json(schema):
-            evidence = (
-                f"The schema lists {code(name)} under `required`, and not under `properties`."
-            )
-            fix = (
-                f"Declare {code(name)} in the schema of {code(violation.tool)}, or do not"
-                " require it."
-            )
+        key = violation.path[0]
+        if f"{as_json(key)}:" not in as_json(schema):
+            evidence = f"The schema lists {code(key)} under `required`, and not under `properties`."
+            fix = f"Declare {code(key)} in the schema of {code(name)}, or do not require it."
             return Diagnosis(fix, "setting", False, [evidence])
     return None
 
@@ -117,6 +118,19 @@ def impossible_tool_choice(facts: Facts, problem: Problem) -> Diagnosis | None:
     return Diagnosis(
         'Offer the tool, or send `"tool_choice": "auto"`.', "setting", True, [evidence]
     )
+
+
+@mechanism("application", "missing", "other_tool")
+def due_call_ruled_out(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The request itself rules out the call that was due."""
+    if problem.tools and facts.request.tool_choice == "none":
+        evidence = "`tool_choice` is `none`, which forbids any call."
+        return Diagnosis('Send `"tool_choice": "auto"` on such turns.', "setting", True, [evidence])
+    if not problem.tools or not facts.request.messages or any(map(facts.is_offered, problem.tools)):
+        return None
+    name = quote(problem.tools[0])
+    fix = f"Offer {name} in `tools`, or correct `expected`."
+    return Diagnosis(fix, "setting", True, [f"The request does not offer {name}."])
 
 
 @mechanism("application", "error", "vanished", *WRITING)
@@ -215,6 +229,24 @@ def stale_tool_name(facts: Facts, problem: Problem) -> Diagnosis | None:
             fix, "setting", False, [f"The history holds an answered call to {quote(name)}."]
         )
     return None
+
+
+@mechanism("application", "schema")
+def stale_argument_name(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The system prompt names an argument that the tool's schema does not have."""
+    call = problem.call
+    instructions = "\n".join(said_by(facts.request.messages, "system", "developer"))
+    # Only a wrong name can be the prompt's fault, and only where the prompt is about this tool.
+    misnamed = any(v.keyword in ("required", "additionalProperties") for v in problem.violations)
+    if not call or not misnamed or call.name not in instructions:
+        return None
+    marked = " ".join(re.findall(r"[`'\"]\w+[`'\"]|\w+=|\w+_\w+", instructions))
+    if not (key := undeclared_argument(facts, call, marked)):
+        return None
+    fix = f"Correct {quote(key)} in the system prompt to the name that the schema has."
+    return Diagnosis(
+        fix, "setting", False, [f"The call uses {quote(key)}, which the system prompt names."]
+    )
 
 
 def _names_tool(text: str, name: str) -> bool:

@@ -23,6 +23,7 @@ from forensics.schemas.expectations import ABSENT, names_of
 
 _ABOUT_JSON = any_of(r"unterminated|expecting|json|EOF|unexpected end")
 _ENDS_EARLY = any_of(r"EOF while parsing|unexpected end of|unterminated string")
+_DSML = "｜DSML｜"
 _ANY_ARGUMENTS = {"a": "b", "c": 1}
 
 
@@ -129,13 +130,15 @@ def cut_call_replayed(facts: Facts, problem: Problem) -> Diagnosis | None:
 @mechanism("decoding", *WRITING, "vanished")
 def cut_by_stop_string(facts: Facts, problem: Problem) -> Diagnosis | None:
     """One of the request's stop strings ends generation before the call is complete."""
-    stops = [stop for stop in facts.request.stop if stop not in END_OF_TURN]
+    stops = facts.stop_strings
     fired = facts.response.stop_reason if facts.response else None
     if not (stops or fired) or facts.hit_limit or not ends_early(facts, problem):
         return None
+    if isinstance(fired, int):
+        return _stopped_at_token(facts, fired)
     silently = "Servers leave it out of the text and report `stop`."
     if fired is not None:
-        if not isinstance(fired, str) or fired in END_OF_TURN:
+        if fired in END_OF_TURN:
             return None
         stop, seen, sentence = fired, True, f"The server reports that it stopped at {quote(fired)}."
     elif stop := _stop_that_comes_next(facts, problem, stops):
@@ -151,6 +154,20 @@ def cut_by_stop_string(facts: Facts, problem: Problem) -> Diagnosis | None:
     return Diagnosis(
         f"Remove {quote(stop)} from `stop` on requests with tools.", "setting", seen, [sentence]
     )
+
+
+def _stopped_at_token(facts: Facts, token: int) -> Diagnosis | None:
+    """Only one that the request added, and only if it did not end a finished answer."""
+    added = facts.request.body.get("stop_token_ids")
+    if not isinstance(added, list) or token not in added or _ends_a_sentence(facts):
+        return None
+    evidence = f"The server reports that it stopped at token {token}, one of `stop_token_ids`."
+    return Diagnosis(f"Remove {token} from `stop_token_ids`.", "setting", False, [evidence])
+
+
+def _ends_a_sentence(facts: Facts) -> bool:
+    """A model that stops by itself leaves no space or line break after its last word."""
+    return bool(facts.answer) and not facts.calls and facts.text.endswith(tuple(".!?。"))
 
 
 def _due_text(facts: Facts, problem: Problem) -> str:
@@ -170,7 +187,7 @@ def _stop_that_comes_next(facts: Facts, problem: Problem, stops: list[str]) -> s
 def _stop_that_may_come(facts: Facts, problem: Problem, stops: list[str]) -> str:
     due = _due_text(facts, problem)
     blanks = [stop for stop in stops if not stop.strip()]
-    if not facts.attempts and not facts.calls and facts.answer.endswith(tuple(".!?。")):
+    if not facts.attempts and _ends_a_sentence(facts):
         # After a finished sentence, only a call's very start or the space before it can follow.
         return next((stop for stop in stops if stop in blanks or due.startswith(stop)), "")
     if stop := next((stop for stop in stops if stop in due), ""):
@@ -178,7 +195,7 @@ def _stop_that_may_come(facts: Facts, problem: Problem, stops: list[str]) -> str
     if facts.attempts and blanks:
         return blanks[0]
     if problem.kind == "missing":
-        in_free_text = facts.output is not None and not facts.attempts and not facts.answer
+        in_free_text = facts.output is not None and not facts.attempts and not facts.calls
     else:
         open_string = len(re.findall(r'(?<!\\)"', facts.written(problem.attempt, problem.call))) % 2
         in_free_text = bool(open_string or (facts.format and not facts.format.syntax.typed))
@@ -226,24 +243,41 @@ def special_tokens_stripped(facts: Facts, problem: Problem) -> Diagnosis | None:
         gone = next((one for one in markers if one in full and one not in facts.text), None)
         evidence = f"The token ids hold {code(gone)}; the text that the parser got does not."
         return Diagnosis(fix, "setting", True, [evidence]) if gone else None
-    attempt = problem.attempt
-    if not attempt or not attempt.has("unmarked", "stripped"):
+    if not problem.attempt or facts.request.body.get("skip_special_tokens") is False:
         return None
-    dressed = "```" in facts.text and attempt.has("unmarked")
-    kept = facts.request.body.get("skip_special_tokens") is False
-    if dressed or kept or any(marker in facts.text for marker in markers):
+    if not _lacks_every_special_token(facts.text, problem.attempt, formats):
         return None
-    signs = list(_signs_of_stripping(facts, attempt, formats))
+    signs = list(_signs_of_stripping(facts, problem.attempt, formats))
     return Diagnosis(fix, "setting", False, signs) if signs else None
+
+
+def _lacks_every_special_token(text: str, attempt: Attempt, formats: list[Format]) -> bool:
+    """One missing marker is the model's slip, and so is a code fence in their place."""
+    if attempt.has("no_opener"):
+        # Where only the outer tags are special tokens, the inner ones stay.
+        outer = [tag.strip() for format in formats for tag in format.syntax.section or ()]
+        return bool(outer) and not any(tag in text for tag in outer)
+    if any(marker in text for format in formats for marker in format.syntax.markers):
+        return False
+    if attempt.has("unmarked"):
+        return "```" not in text
+    return attempt.has("stripped") or _holds_hollow_marker(text, formats)
+
+
+def _holds_hollow_marker(text: str, formats: list[Format]) -> bool:
+    """DeepSeek's tags are plain text around one special token."""
+    markers = (marker for format in formats for marker in format.syntax.markers)
+    return any(one.replace(_DSML, "") in text for one in markers if _DSML in one)
 
 
 def _signs_of_stripping(facts: Facts, attempt: Attempt, formats: list[Format]) -> Iterator[str]:
     text, billed = facts.text, facts.completion_tokens or 0
-    if attempt.has("stripped"):
+    if attempt.has("stripped") or _holds_hollow_marker(text, formats):
         yield "What is left is the format's own text, less its markers."
-    if re.fullmatch(r"\n\{.*\}\n", text, re.S):
+    if re.fullmatch(r"\n[{<].*[}>]\n", text, re.S):
         yield "The line breaks that stand inside the markers are still there."
-    if facts.has_raw and billed > len(text) / 2.5 + 2:
+    shows_all = facts.has_raw or (facts.response is not None and not facts.response.reasoning)
+    if shows_all and "reasoning" not in facts.capture.lacks and billed > len(text) / 2.5 + 2:
         yield f"{billed} tokens were generated, more than the {len(text)} characters need."
     if facts.request.body.get("skip_special_tokens") is True:
         yield "The request sets `skip_special_tokens`."

@@ -10,6 +10,7 @@ from forensics.attribution.causes.limits import runs_in_a_loop
 from forensics.attribution.facts import Facts
 from forensics.attribution.flags import constrain
 from forensics.attribution.grounding import (
+    badly_formatted,
     conversation,
     invented,
     near_copy,
@@ -63,6 +64,9 @@ def foreign_format(facts: Facts, problem: Problem) -> Diagnosis | None:
 def malformed_call(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The model's own text is not a well-formed call."""
     advice = _try_a_grammar(facts, "parameter")
+    if problem.attempt and problem.attempt.has("no_opener"):
+        # Under `auto`, a grammar starts only at the opening marker.
+        advice = 'On turns that need a call, `"tool_choice": "required"` forces the opening marker.'
     if loop := runs_in_a_loop(facts):
         return _the_models(advice, f"The output repeats {quote(loop)} up to the limit.")
     if facts.stopped_by_itself:
@@ -119,6 +123,11 @@ def _suspect_value(facts: Facts, call: Call, error: str) -> tuple[Path, str] | N
     names_a_value = any(occurs(value, error) for _, value in invented(facts, call, ""))
     if not names_a_value and not _ABOUT_A_VALUE.search(error):
         return None
+    if "invalid" in error.lower() and (found := badly_formatted(facts, call, error)):
+        return (
+            found[0],
+            f"is declared with the format {code(found[1])}, and the tool refuses its value",
+        )
     if found := placeholder(call):
         return found[0], f"is {quote(found[1])}, which only stands for a value"
     if copy := near_copy(facts, call):

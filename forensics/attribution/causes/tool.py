@@ -10,7 +10,8 @@ _UPSTREAM = any_of(
     r"(?<![\w.-])(?:50[0-4]|52\d|429|401|403)(?![\w-])|internal (?:server )?error|bad gateway",
     r"time[sd]?.?out|deadline exceeded|rate.?limit|too many requests|quota|overload",
     r"unavailable|unreachable|connection|ECONN|try again|temporar|maintenance",
-    r"unauthori[sz]ed|forbidden|permission|expired (?:token|key)|no space left|deadlock",
+    r"unauthori[sz]ed|forbidden|permission|expired (?:token|key)|api.?key|credential",
+    r"authentication|no space left|deadlock",
 )
 
 

@@ -5,16 +5,19 @@ import re
 from forensics.attribution.causes.template.blame import blame, mend
 from forensics.attribution.facts import Facts
 from forensics.attribution.flags import use_template
+from forensics.attribution.grounding import conversation
 from forensics.attribution.mechanism import Diagnosis, mechanism
 from forensics.attribution.phrases import any_of
 from forensics.attribution.problem import WRITING, Problem
 from forensics.attribution.traces import echoed_markup, echoed_repr
 from forensics.domain.messages import earlier_calls
-from forensics.domain.quoting import code, quote
+from forensics.domain.quoting import as_json, code, quote
 from forensics.formats.attempt import Attempt
 from forensics.formats.identify import alike
 
 _ID_TOO_LONG = any_of(r"call.?ids?\b(?s:.*)(?:length|\b9\b|nine)")
+_PLACEHOLDER_FAULT = any_of("expecting value", "not a literal", "the text ends")
+_ESCAPES = (re.compile(r"&(?:#\d+|quot|amp|lt|gt);"), re.compile(r"\\u(?!00[0-7])[0-9a-f]{4}"))
 _NUMBERED_ID = re.compile(r"functions\..+:\d+")
 
 
@@ -76,7 +79,7 @@ def arguments_encoded_twice(facts: Facts, problem: Problem) -> Diagnosis | None:
 
 @mechanism("template", "malformed", "schema", "unparsable")
 def misprinted_call_copied(facts: Facts, problem: Problem) -> Diagnosis | None:
-    """The prompt prints earlier calls wrongly, and the model's call has the same fault."""
+    """The prompt prints a call wrongly, and the model's call has the same fault."""
     if "{'" in facts.written(problem.attempt, problem.call):
         if flaw := facts.flaw("arguments_as_repr"):
             advice = "Print `arguments | tojson`."
@@ -89,7 +92,7 @@ def misprinted_call_copied(facts: Facts, problem: Problem) -> Diagnosis | None:
     )
     return mend(
         facts,
-        "Make the template print earlier calls exactly as the model must write them.",
+        "Make the template print calls exactly as the model must write them.",
         [evidence],
         facts.prompt_was_logged,
         lambda prompt: _misprint(facts, problem, prompt) is None,
@@ -97,11 +100,13 @@ def misprinted_call_copied(facts: Facts, problem: Problem) -> Diagnosis | None:
 
 
 def _misprint(facts: Facts, problem: Problem, prompt: str) -> Attempt | None:
-    """An earlier call that is sound in the request, and in the prompt has this call's fault."""
+    """A call that the template printed, as history or as an example, with this call's fault."""
     earlier = list(earlier_calls(facts.request.messages))
-    if not earlier or not facts.format or not all(isinstance(c.arguments, dict) for c in earlier):
-        return None
-    if problem.attempt and problem.attempt.has("cut"):
+    if (
+        not facts.format
+        or problem.is_cut
+        or not all(isinstance(c.arguments, dict) for c in earlier)
+    ):
         return None
     faults = {defect.message for defect in problem.attempt.defects} if problem.attempt else set()
     arguments = problem.call.arguments if problem.call else None
@@ -109,13 +114,42 @@ def _misprint(facts: Facts, problem: Problem, prompt: str) -> Attempt | None:
     strays = set(arguments) if isinstance(arguments, dict) else set()
     strays -= {key for call in earlier for key in call.arguments}
     for printed in facts.format.syntax.scan(prompt, 0, facts.schemas):
-        if all(printed.name != call.name for call in earlier):
-            continue
-        if faults & {defect.message for defect in printed.defects}:
-            return printed
-        if isinstance(printed.arguments, dict) and strays & set(printed.arguments):
+        text = prompt[printed.start : printed.end]
+        shared = faults & {defect.message for defect in printed.defects}
+        if any(printed.name == call.name for call in earlier):
+            wrapped = isinstance(printed.arguments, dict) and strays & set(printed.arguments)
+            is_model = bool(shared or wrapped)
+        else:
+            # An example's placeholders are no fault, nor is a marker that is only mentioned.
+            is_model = "name" in text and any(not _PLACEHOLDER_FAULT.search(one) for one in shared)
+        if is_model and text[:60] not in conversation(facts):
             return printed
     return None
+
+
+@mechanism("template", "different", "schema", "tool_failed")
+def escapes_copied(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The template escapes text as HTML or as ASCII, and the model's value has the same escapes."""
+    written = facts.written(problem.attempt, None) or as_json(
+        problem.call and problem.call.arguments
+    )
+    escape = next((one for one in _ESCAPES if one.search(written)), None)
+    if (
+        not escape
+        or not facts.prompt
+        or escape.search(conversation(facts) + as_json(facts.request.tools))
+    ):
+        return None
+    if not (found := escape.search(facts.prompt.text)):
+        return None
+    evidence = [
+        facts.prompt.says(
+            f"holds the escape {code(found[0])}, which is in no message", found.span()
+        ),
+        "The call is written with such escapes too.",
+    ]
+    advice = "Print text as it is: no autoescaping, and `tojson` without `ensure_ascii`."
+    return mend(facts, advice, evidence, False, lambda prompt: not escape.search(prompt))
 
 
 @mechanism("template", "lost", "malformed", "missing")
@@ -159,6 +193,10 @@ def teaches_another_format(facts: Facts, problem: Problem) -> Diagnosis | None:
 def stray_markup_copied(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The template writes markup that the reference does not, and the model copies it."""
     echoed = echoed_markup(facts)
+    if problem.kind == "malformed" and facts.prompt:
+        keys = re.findall(r'"\w+":', facts.written(problem.attempt, None))
+        # A key of the call's envelope, such as `"args":` where `"arguments":` belongs.
+        echoed += [key for key in keys[:2] if key in facts.prompt.text]
     reference = facts.reference_prompt if echoed else None
     if reference is None or facts.prompt is None:
         return None

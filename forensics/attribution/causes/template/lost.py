@@ -8,6 +8,7 @@ from forensics.attribution.checks import repeats_earlier
 from forensics.attribution.facts import Facts
 from forensics.attribution.flags import larger_context
 from forensics.attribution.grounding import conversation, invented, occurs
+from forensics.attribution.locating import argument
 from forensics.attribution.mechanism import Diagnosis, mechanism
 from forensics.attribution.problem import MEANING, WRITING, Problem
 from forensics.attribution.token_counts import (
@@ -21,7 +22,9 @@ from forensics.domain.messages import earlier_calls
 from forensics.domain.quoting import as_json, code, quote
 from forensics.domain.values import leaves
 from forensics.domain.verdict import Evidence
+from forensics.formats.declared import schema_at
 from forensics.schemas.expectations import ABSENT
+from forensics.templates.audit import shows
 from forensics.templates.declarations import (
     declaration_span,
     escaped_value,
@@ -203,3 +206,23 @@ def schema_lost(facts: Facts, problem: Problem) -> Diagnosis | None:
     )
     evidence = prompt.says(loss, declaration_span(prompt.text, tool, tools))
     return mend(facts, advice, [evidence], facts.prompt_was_logged, lambda text: not loss_in(text))
+
+
+@mechanism("template", "different", "other_tool")
+def description_lost(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The description of the tool that was due, or of the wrong argument, is not in the prompt."""
+    prompt = facts.prompt
+    for name in problem.tools or problem.about:
+        tool = facts.tools.tools.get(name) if facts.tools else None
+        if not prompt or not tool:
+            continue
+        subject, description = code(name), tool.description
+        if problem.difference:
+            schema = schema_at(tool.schema, problem.difference.path)
+            subject = argument(facts, name, problem.difference.path)
+            description = schema.get("description", "") if isinstance(schema, dict) else ""
+        start = str(description).strip().partition("\n")[0][:40]
+        if not shows(prompt.text, start):
+            evidence = prompt.says(f"lacks the description of {subject}")
+            return mend(facts, "Have each tool printed whole, as JSON.", [evidence], seen=False)
+    return None

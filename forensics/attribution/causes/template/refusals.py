@@ -22,6 +22,7 @@ _SOUNDS_LIKE_A_TEMPLATE = any_of(
     r"UndefinedError|is undefined|object'? has no attribute",
     r"item pairs from a mapping|can only concatenate",
     r"NoneType.{0,40}(?:iterable|subscriptable|no len)|not JSON serializable",
+    r"expected str instance, (?:NoneType|list|dict) found",
     r"unknown (?:\(built-in\) )?(?:filter|test|method|argument \w+ for function)",
     r"no (?:filter|test) named|is not callable: null|at row \d+, column \d+",
     # What makers' templates and encoders raise.

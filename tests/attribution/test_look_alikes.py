@@ -1,0 +1,79 @@
+"""Healthy exchanges that look like failures."""
+
+import json
+
+import pytest
+from greenhouse import AFTER_PROBE, ASK, CODER, HERMES, OPEN, READ, THINKER, TOOLS, made, said
+from staging import chatml, qwen_xml, record, reply, result, served
+
+import forensics
+
+SMOL = served("HuggingFaceTB/SmolLM2-1.7B-Instruct", parser="xlam")
+FAILED_ONCE = [*AFTER_PROBE[:2], result("503")]
+HOT = {"temperature": 1.5}
+
+LOOK_ALIKES = {
+    "a stop string that never fires": (
+        HERMES,
+        "Hello",
+        {"stop": ["Observation:"], **said("Hello!")},
+    ),
+    "nothing to add after a result": (HERMES, AFTER_PROBE, {"stop": ["<|im_end|>"], **said("")}),
+    "identifiers under heat": (
+        HERMES,
+        "Name them.",
+        HOT | said("They are maxTokens, topP, minP and userId, in that order."),
+    ),
+    "three scripts under heat": (
+        HERMES,
+        "Translate fern.",
+        HOT | said("It is папоротник or シダ."),
+    ),
+    "an answer in XML": (CODER, "Write the config.", said("<config>\n<function>\n</function>")),
+    "an answer in code": (HERMES, "One line, please.", said('```python\nread_probe("north")\n```')),
+    "an empty list of calls": (SMOL, "Thanks.", said("<tool_call>[]</tool_call>")),
+    "the markers, mentioned": (HERMES, "Which tags?", said("I use <tool_call> and </tool_call>")),
+    "a tool's definition, shown": (HERMES, "What tools are there?", said(json.dumps(TOOLS[0]))),
+    "an earlier call, retold": (
+        HERMES,
+        AFTER_PROBE,
+        said('I ran read_probe(probe="north-bench") (warm)'),
+    ),
+    "a draft, then a question": (
+        CODER,
+        ASK,
+        said(f"<think>{qwen_xml(*OPEN)} or not.</think>Which?"),
+    ),
+    "a long answer, cut": (
+        HERMES,
+        "Tell me of ferns.",
+        said("Ferns are plants that", finish="length"),
+    ),
+    "a closing tag left in the content": (
+        HERMES,
+        ASK,
+        {"response": reply(OPEN, content="</tool_call>")},
+    ),
+    "thinking that the log hides": (
+        THINKER,
+        "Hello",
+        {"response": reply(content="Hi", tokens=300)},
+    ),
+    "a retry after an error": (
+        HERMES,
+        FAILED_ONCE,
+        {"prompt": chatml(FAILED_ONCE, TOOLS), **made(READ)},
+    ),
+    "tools left out on purpose": (
+        HERMES,
+        ASK,
+        {"tool_choice": "none", "prompt": chatml(ASK, []), **said("I cannot.")},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LOOK_ALIKES)
+def test_no_alarm_is_raised(name):
+    deployment, messages, fields = LOOK_ALIKES[name]
+    verdict = forensics.diagnose(record(deployment, messages, TOOLS, **fields))
+    assert verdict.outcome == "ok", verdict.evidence
