@@ -59,8 +59,8 @@ class ExchangeResult:
         from forensics.attribution.facts import Facts
         from forensics.readers.record import to_exchange
         from forensics.templates.difference import prompt_difference
-        from forensics.views.exchange_view import diff_pieces
         from forensics.views.html import Html, fragment
+        from forensics.views.marking import diff_pieces
 
         facts = Facts(to_exchange(self.record))
         if facts.prompt is None or facts.reference_prompt is None:

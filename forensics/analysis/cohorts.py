@@ -1,9 +1,12 @@
 """Where a finding's failures gather: in streams, later turns, hot sampling, one deployment, or
 from some hour on. These patterns change no verdict."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from math import exp, lgamma
+from operator import not_
+from typing import Any
 
 from forensics.domain.exchange import Json
 from forensics.domain.finding import Finding, Rate
@@ -15,11 +18,18 @@ _CUBE = """
     SELECT deployment, model, mechanism, stream, turn > 1 AS later, round(temperature, 1) AS temperature,
         date_trunc('hour', v.timestamp) AS hour, count(*) AS n,
         list_contains(holds, 'expected') AS has_expected, list_contains(holds, 'tool_results') AS has_results
-    FROM verdicts v JOIN (SELECT exchange, stream, turn, temperature, holds FROM exchanges) USING (exchange) GROUP BY ALL
+    FROM verdicts v JOIN (SELECT exchange, stream, turn, temperature, holds FROM exchanges) USING (exchange)
+    GROUP BY ALL
 """
 
-# Whether a cell of the cube is in the cohort; `None` if the log does not say.
-Test = Callable[[Json], bool | None]
+
+@dataclass(frozen=True)
+class _Cohort:
+    inside: str
+    outside: str
+    column: str
+    admits: Callable[[Any], bool]
+    is_fitted: bool = False  # its threshold was taken from the first failure
 
 
 def patterns(connection: Connection, findings: list[Finding]) -> dict[int, tuple[str, ...]]:
@@ -30,7 +40,10 @@ def patterns(connection: Connection, findings: list[Finding]) -> dict[int, tuple
     for finding in (one for one in findings[:MAX_FINDINGS] if one.rate.count >= 3):
         cells = _comparable(finding, by_model[finding.model or finding.deployment])
         own = [cell for cell in cells if cell["deployment"] == finding.deployment]
-        found[finding.rank] = (*_within(finding, own), *_across(finding, cells))
+        home = finding.deployment.__eq__
+        here = _Cohort("on this deployment", "on the model's others", "deployment", home)
+        sentences = [_contrast(finding, own, cohort) for cohort in _cohorts(finding, own)]
+        found[finding.rank] = tuple(filter(None, [*sentences, _contrast(finding, cells, here)]))
     return found
 
 
@@ -41,73 +54,45 @@ def _comparable(finding: Finding, cells: list[Json]) -> list[Json]:
     return [cell for cell in cells if all(cell[key] for key in needed)]
 
 
-def _within(finding: Finding, cells: list[Json]) -> Iterator[str]:
+def _cohorts(finding: Finding, cells: list[Json]) -> Iterator[_Cohort]:
+    yield _Cohort("when streaming", "whole", "stream", bool)
+    yield _Cohort("when not streaming", "streamed", "stream", not_)
+    yield _Cohort("after the first turn", "on first turns", "later", bool)
     failing = [cell for cell in cells if cell["mechanism"] == finding.mechanism]
-    tests: list[tuple[str, str, Test, bool]] = [
-        ("when streaming", "whole", lambda c: c["stream"], False),
-        (
-            "when not streaming",
-            "streamed",
-            lambda c: None if c["stream"] is None else not c["stream"],
-            False,
-        ),
-        ("after the first turn", "on first turns", lambda c: c["later"], False),
-    ]
-    if (
-        heat := min(
-            (c["temperature"] for c in failing if c["temperature"] is not None), default=None
-        )
-    ) is not None:
-        tests.append(
-            (
-                f"at temperature {heat:g} and above",
-                "below it",
-                lambda c: None if c["temperature"] is None else c["temperature"] >= heat,
-                True,
-            )
-        )
-    if hour := min((cell["hour"] for cell in failing if cell["hour"]), default=None):
-        tests.append(
-            (
-                f"from {hour:%Y-%m-%d %H:00} UTC on",
-                "before",
-                lambda c: None if c["hour"] is None else c["hour"] >= hour,
-                True,
-            )
-        )
-    for inside, outside, test, fitted in tests:
-        yield from _contrast(finding, cells, test, inside, outside, fitted)
-
-
-def _across(finding: Finding, cells: list[Json]) -> Iterator[str]:
-    return _contrast(
-        finding,
-        cells,
-        lambda c: c["deployment"] == finding.deployment,
-        "on this deployment",
-        "on the model's others",
-        False,
+    heat, hour = (
+        min((cell[column] for cell in failing if cell[column] is not None), default=None)
+        for column in ("temperature", "hour")
     )
+    if heat is not None:
+        hot = f"at temperature {heat:g} and above"
+        yield _Cohort(hot, "below it", "temperature", lambda value: value >= heat, is_fitted=True)
+    if hour is not None:
+        late = f"from {hour:%Y-%m-%d %H:00} UTC on"
+        yield _Cohort(late, "before", "hour", lambda value: value >= hour, is_fitted=True)
 
 
-def _contrast(
-    finding: Finding, cells: list[Json], test: Test, inside: str, outside: str, fitted: bool
-) -> Iterator[str]:
-    counts = {True: [0, 0], False: [0, 0]}
+def _contrast(finding: Finding, cells: list[Json], cohort: _Cohort) -> str | None:
+    """Cells where the log does not say are left out."""
+    failures: Counter[bool] = Counter()
+    totals: Counter[bool] = Counter()
     for cell in cells:
-        if (side := test(cell)) is not None:
-            counts[side][0] += cell["n"] * (cell["mechanism"] == finding.mechanism)
-            counts[side][1] += cell["n"]
-    here, there = Rate(*counts[True]), Rate(*counts[False])
+        if cell[cohort.column] is not None:
+            side = cohort.admits(cell[cohort.column])
+            totals[side] += cell["n"]
+            if cell["mechanism"] == finding.mechanism:
+                failures[side] += cell["n"]
+    here, there = (Rate(failures[side], totals[side]) for side in (True, False))
     if here.count < 3 or not there.total:
-        return
-    # A threshold that was fitted to the first failure has used that failure up.
-    only = (
-        not there.count
-        and _chance_of_all_here(here.count - fitted, here.total, there.total) < SIGNIFICANT
+        return None
+    if there.count:
+        word, is_clear = "Mostly", here.interval[0] > 2 * there.interval[1]
+    else:
+        # A threshold that was fitted to the first failure has used that failure up.
+        free = here.count - 1 if cohort.is_fitted else here.count
+        word, is_clear = "Only", _chance_of_all_here(free, here.total, there.total) < SIGNIFICANT
+    return (
+        f"{word} {cohort.inside}: {here}, against {there} {cohort.outside}." if is_clear else None
     )
-    if only or (there.count and here.interval[0] > 2 * there.interval[1]):
-        yield f"{'Only' if only else 'Mostly'} {inside}: {here}, against {there} {outside}."
 
 
 def _chance_of_all_here(failures: int, here: int, there: int) -> float:

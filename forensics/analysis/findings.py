@@ -13,7 +13,8 @@ from forensics.store.database import Connection, rows
 
 _GROUPS = """
     WITH failed AS MATERIALIZED (
-        SELECT exchange, id, timestamp, deployment, model, cause, mechanism, outcome, confidence, fix, remedy, tool, also, looked_fine,
+        SELECT exchange, id, timestamp, deployment, model, cause, mechanism, outcome, confidence, fix, remedy,
+            tool, also, looked_fine,
             (len(warnings), coalesce(prompt_tokens, 0) + coalesce(completion_tokens, 0), exchange) AS size
         FROM verdicts JOIN (SELECT exchange, prompt_tokens, completion_tokens FROM exchanges) USING (exchange)
         WHERE outcome <> 'ok'
@@ -31,17 +32,20 @@ _GROUPS = """
     )
     SELECT deployment, cause, mechanism, any_value(model) AS model, count(*) AS count,
         min(timestamp) AS first_seen, max(timestamp) AS last_seen,
-        arg_max(confidence, (same_confidence, confidence)) AS confidence, arg_max(outcome, (same_outcome, outcome)) AS outcome,
+        arg_max(confidence, (same_confidence, confidence)) AS confidence,
+        arg_max(outcome, (same_outcome, outcome)) AS outcome,
         any_value(fix) FILTER (place = 1) AS fix, any_value(remedy) FILTER (place = 1) AS remedy,
         any_value(id) FILTER (place = 1) AS example_id, list(exchange ORDER BY place) FILTER (place <= 3) AS examples,
         coalesce(list_sort(list(DISTINCT tool) FILTER (tool IS NOT NULL)), []) AS tools,
         coalesce(bool_or(tool IN (FROM state_changing_tools)), false) AS changes_state,
-        count(*) FILTER (looked_fine AND outcome <> 'execution_error') AS looked_fine, count(*) FILTER (len(also) > 0) AS would_remain
+        count(*) FILTER (looked_fine AND outcome <> 'execution_error') AS looked_fine,
+        count(*) FILTER (len(also) > 0) AS would_remain
     FROM ranked GROUP BY deployment, cause, mechanism
     ORDER BY changes_state DESC, count DESC, deployment, mechanism, cause
 """
 _DEPLOYMENTS = """
-    SELECT label, count(*) AS exchanges, max(prompt_tokens) AS longest_prompt, any_value(try_cast(fields ->> 'max_model_len' AS BIGINT)) AS context,
+    SELECT label, count(*) AS exchanges, max(prompt_tokens) AS longest_prompt,
+        any_value(try_cast(fields ->> 'max_model_len' AS BIGINT)) AS context,
         max(max(completion_tokens) FILTER (finish_reason = 'tool_calls')) OVER (PARTITION BY model) AS longest_call,
         max(completion_tokens) AS longest_output
     FROM exchanges JOIN deployments USING (deployment_key) GROUP BY label, model
@@ -69,37 +73,29 @@ def find(connection: Connection) -> list[Finding]:
         ).fetchall()
     )
     spent = costs(connection)
-    findings = [
-        Finding(
-            rank=rank,
-            diagnosis=diagnosis_of(group["mechanism"]),
-            rate=Rate(group.pop("count"), deployments[group["deployment"]]["exchanges"]),
-            evidence=tuple(evidence[group["examples"][0]]),
-            cost=spent.get((group["deployment"], group["mechanism"]), Cost()),
-            **group
-            | {
-                "examples": tuple(group["examples"]),
-                "tools": tuple(group["tools"]),
-                "fix": _fix(group, deployments),
-            },
-        )
-        for rank, group in enumerate(groups, start=1)
-    ]
+    findings = []
+    for rank, group in enumerate(groups, start=1):
+        deployment = deployments[group["deployment"]]
+        group |= {
+            "rank": rank,
+            "diagnosis": diagnosis_of(group["mechanism"]),
+            "rate": Rate(group.pop("count"), deployment["exchanges"]),
+            "fix": _fix(group, deployment),
+            "examples": tuple(group["examples"]),
+            "evidence": tuple(evidence[group["examples"][0]]),
+            "tools": tuple(group["tools"]),
+            "cost": spent.get((group["deployment"], group["mechanism"]), Cost()),
+        }
+        findings.append(Finding(**group))
     seen = patterns(connection, findings)
     return [replace(finding, patterns=seen[finding.rank]) for finding in findings]
 
 
-def _fix(group: Json, deployments: dict[str, Json]) -> str | None:
+def _fix(group: Json, seen: Json) -> str | None:
     """One verdict knows only its own length. The case knows how long whole calls get."""
     fix: str | None = group["fix"]
-    seen = deployments[group["deployment"]]
-    if (
-        group["mechanism"] != "cut_by_token_limit"
-        or "max_tokens" not in (fix or "")
-        or not seen["longest_call"]
-    ):
-        return fix
-    if group["confidence"] == "reproduced":
+    is_budget = group["mechanism"] == "cut_by_token_limit" and "max_tokens" in (fix or "")
+    if not is_budget or not seen["longest_call"] or group["confidence"] == "reproduced":
         return fix
     room = seen["context"] - (seen["longest_prompt"] or 0) if seen["context"] else None
     if room is not None and room <= seen["longest_output"]:

@@ -20,8 +20,8 @@ from forensics.readers.record import to_request
 from forensics.schemas.tools import Toolset, toolset
 from forensics.schemas.validation import Undecided
 from forensics.store.database import Database
+from forensics.store.encoding import digest
 from forensics.store.records import each_record
-from forensics.store.rows import digest
 
 # The format level is also given in its three parts, since each has other fixes.
 GROUPS = ("request", "parse", "schema", "format", "semantic", "execution", "all")
@@ -98,8 +98,13 @@ class Side:
     rejected_lines: int = 0
     deployments: list[str] = field(default_factory=list)
     # The values that each field of the deployment and each request setting takes, as JSON.
+    served: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     settings: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     tools: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
+
+    @property
+    def failed(self) -> list[Judged]:
+        return [one for one in self.exchanges if one.failed]
 
     def failures(self, group: str) -> Rate:
         return Rate(sum(one.fails(group) for one in self.exchanges), len(self.exchanges))
@@ -121,8 +126,7 @@ class Side:
 
     @property
     def causes(self) -> dict[str, int]:
-        causes = Counter(one.verdict["cause"] for one in self.exchanges if one.failed)
-        return dict(causes.most_common())
+        return dict(Counter(one.verdict["cause"] for one in self.failed).most_common())
 
     @property
     def uncounted(self) -> list[Judged]:
@@ -258,23 +262,29 @@ def _is_usable(call: Json, tools: Toolset | None) -> bool:
 
 
 def _note_settings(side: Side, record: Json) -> None:
-    found = dict(as_object(record.get("deployment")))
+    _note(side.served, as_object(record.get("deployment")))
     request = to_request(as_object(record.get("request")))
-    if request.messages:
-        found |= {key: request.body.get(key) for key in _SETTINGS}
-        found |= {
+    if not request.messages:
+        return
+    tools = toolset(request.tools or []).tools.values()
+    for tool in tools:
+        side.tools[tool.name].add(_digest([tool.description, tool.schema]))
+    _note(side.settings, {key: request.body.get(key) for key in _SETTINGS})
+    _note(
+        side.settings,
+        {
             "max_tokens": request.max_tokens,
             "tool_choice": request.tool_choice,
             "stop": list(request.stop) or None,
             "stream": bool(request.stream),
             "response_format": as_object(request.body.get("response_format")).get("type"),
-        }
-    if request.tools:
-        tools = toolset(request.tools).tools.values()
-        found["strict"] = any(tool.strict for tool in tools)
-        for tool in tools:
-            side.tools[tool.name].add(_digest([tool.description, tool.schema]))
+            "strict": any(tool.strict for tool in tools),
+        },
+    )
+
+
+def _note(seen: dict[str, set[str]], found: Json) -> None:
     for key, value in found.items():
-        if len(side.settings[key]) < _MOST_VALUES:
+        if len(seen[key]) < _MOST_VALUES:
             is_whole = isinstance(value, float) and value.is_integer()
-            side.settings[key].add(as_json(int(value) if is_whole else value))
+            seen[key].add(as_json(int(value) if is_whole else value))

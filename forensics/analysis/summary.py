@@ -40,9 +40,9 @@ class Summary:
         parts = [count(self.exchanges, "exchange"), count(len(self.deployments), "deployment")]
         if self.first_seen and self.last_seen:
             parts.append(period(self.first_seen, self.last_seen))
-        return " · ".join(
-            [*parts, *[f"{count(self.rejected, 'line')} rejected"] * bool(self.rejected)]
-        )
+        if self.rejected:
+            parts.append(f"{count(self.rejected, 'line')} rejected")
+        return " · ".join(parts)
 
     @property
     def answer(self) -> str:
@@ -76,22 +76,20 @@ class Summary:
     def caveat(self) -> str:
         """What slipped through, and how far meaning could be checked."""
         checked = sum(decision.meaning_checked for decision in self.decisions)
-        silent = (
-            f"{count(self.looked_fine, 'bad response')} reached the client looking like"
-            f" {'a success' if self.looked_fine == 1 else 'successes'}. "
-        )
+        sentences = []
+        if self.looked_fine:
+            like = "a success" if self.looked_fine == 1 else "successes"
+            bad = count(self.looked_fine, "bad response")
+            sentences.append(f"{bad} reached the client looking like {like}.")
         meaning = f"Meaning could be checked on {checked:,} of {count(self.exchanges, 'exchange')}"
-        meaning += (
-            "."
-            if checked == self.exchanges
-            else "; elsewhere a wrong choice of tool may pass as ok."
-        )
-        review = (
-            f" In the review of a random sample of ok exchanges, {self.reviewed} were wrong."
-            if self.reviewed.total
-            else ""
-        )
-        return silent * bool(self.looked_fine) + meaning + review
+        if checked < self.exchanges:
+            meaning += "; elsewhere a wrong choice of tool may pass as ok"
+        sentences.append(f"{meaning}.")
+        if self.reviewed.total:
+            sentences.append(
+                f"In a reviewed random sample of ok exchanges, {self.reviewed} were wrong."
+            )
+        return " ".join(sentences)
 
 
 def _are(number: int, words: str) -> str:

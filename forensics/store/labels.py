@@ -6,7 +6,17 @@ from forensics.domain.exchange import Deployment, Json
 from forensics.readers.entry import as_object
 from forensics.readers.record import DEPLOYMENT_FIELDS, to_deployment
 from forensics.store.database import Connection
-from forensics.store.rows import as_text
+from forensics.store.encoding import as_text
+
+_COLUMNS = (
+    "name",
+    "model",
+    "engine",
+    "engine_version",
+    "tool_parser",
+    "reasoning_parser",
+    "structured_output_backend",
+)
 
 
 def template_id(template: str | None) -> str | None:
@@ -31,14 +41,14 @@ def add_deployments(connection: Connection, deployments: dict[int, Json]) -> Non
         one = to_deployment(deployments[key])
         label = _free_label(one, taken)
         taken[label] = one
-        connection.execute(
-            "INSERT INTO deployments VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            [
-                key, label, one.name, one.model, one.engine, one.engine_version, one.tool_parser,
-                one.reasoning_parser, one.structured_output_backend, template_id(one.chat_template),
-                as_text(deployments[key]),
-            ],
-        )  # fmt: skip
+        row = {name: getattr(one, name) for name in _COLUMNS} | {
+            "deployment_key": key,
+            "label": label,
+            "template": template_id(one.chat_template),
+            "fields": as_text(deployments[key]),
+        }
+        columns, places = ", ".join(row), ", ".join(f"${name}" for name in row)
+        connection.execute(f"INSERT INTO deployments ({columns}) VALUES ({places})", row)
 
 
 def _free_label(deployment: Deployment, taken: dict[str, Deployment]) -> str:

@@ -6,9 +6,9 @@ from itertools import islice
 from forensics.attribution.rules import Rule
 from forensics.domain.exchange import Json
 from forensics.readers.entry import as_object, parse_json
+from forensics.store.batches import packed
 from forensics.store.database import Connection, Database, rows
 from forensics.store.rows import Rows
-from forensics.store.shards import packed
 from forensics.store.spool import Spool, stage
 
 PAGE = 2000

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-
-import zstandard
+from pathlib import Path
 
 from forensics.attribution.rules import Rule
 from forensics.domain.errors import BadRecord
-from forensics.domain.exchange import Json
 from forensics.domain.secrets import mask
 from forensics.readers.completing import completed
 from forensics.readers.entry import Entry
 from forensics.readers.options import ReadOptions
 from forensics.readers.sources import Source, read_source
-from forensics.store.rows import Rows, digest, encode
+from forensics.store.batches import Batch, packed
+from forensics.store.encoding import digest, encode
+from forensics.store.rows import Rows
 
 SHARD_BYTES = 8 * 2**20
 _BATCH_BYTES = 32 * 2**20
@@ -26,22 +26,13 @@ class Shard:
     options: ReadOptions
     rules: tuple[Rule, ...] = ()
     start: int = 0
-    end: int | None = None
-
-
-@dataclass
-class Batch:
-    """Compressed JSON lines by table. Exchanges count from 0, and lines from the shard's start."""
-
-    tables: dict[str, bytes] = field(default_factory=dict)
-    deployments: dict[int, Json] = field(default_factory=dict)
-    records: int = 0
-    largest_row: int = 0
+    end: int | None = None  # `None` for a file that can only be read whole
+    folder: Path | None = None  # where a worker on this machine leaves its rows as it goes
 
 
 @dataclass
 class ShardResult:
-    batches: list[Batch]
+    batches: list[Batch] = field(default_factory=list)
     lines: int = 0
 
 
@@ -58,8 +49,12 @@ def split(source: Source, start: int, size: int) -> Iterator[tuple[int, int]]:
 
 
 def run_shard(shard: Shard) -> ShardResult:
+    result = ShardResult()
     entries = read_source(shard.source, shard.options, shard.start, shard.end)
-    result = ShardResult(list(to_batches(entries, shard.options, shard.rules)))
+    for batch in to_batches(entries, shard.options, shard.rules):
+        if shard.folder:
+            batch.park(shard.folder)
+        result.batches.append(batch)
     if shard.end is not None:
         with shard.source.path.open("rb") as file:
             file.seek(shard.start)
@@ -82,30 +77,13 @@ def to_batches(
                 reason = str(error)
         text = entry.text if entry.text is not None else encode(entry.record)
         if reason is None:
-            rows.write(
-                "origins",
-                {
-                    "exchange": number,
-                    "line": entry.line,
-                    "kind": entry.kind,
-                    "digest": digest(text),
-                },
-            )
+            origin = {"exchange": number, "line": entry.line, "kind": entry.kind}
+            rows.write("origins", origin | {"digest": digest(text)})
             number += 1
         else:
             kept = mask(text[:MAX_REJECTED_TEXT].decode(errors="backslashreplace"))
             rows.write("rejected_lines", {"line": entry.line, "reason": reason, "text": kept})
-        if number % 256 == 0 and sum(map(len, rows.tables.values())) > _BATCH_BYTES:
+        if rows.size > _BATCH_BYTES:
             yield packed(rows, number)
             rows, number = Rows(rules), 0
     yield packed(rows, number)
-
-
-def packed(rows: Rows, records: int) -> Batch:
-    compress = zstandard.ZstdCompressor(level=-1).compress
-    return Batch(
-        {table: compress(data) for table, data in rows.tables.items()},
-        rows.deployments,
-        records,
-        rows.largest,
-    )

@@ -3,19 +3,44 @@
 import tempfile
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Self
 
-from forensics.domain.errors import BadCaseFile
 from forensics.domain.exchange import Json
+from forensics.store.batches import Batch
 from forensics.store.database import Connection, literal, rows, scalar
+from forensics.store.encoding import as_text
 from forensics.store.labels import add_deployments
-from forensics.store.rows import OWN_TABLES, SHARED_TABLES, encode
-from forensics.store.shards import Batch
+from forensics.store.rows import OWN_TABLES, SHARED_TABLES
+
+_SCAN = r"""(
+    SELECT * EXCLUDE (filename), regexp_extract(filename, '(\d+)\.json\.zst$', 1)::INTEGER AS batch
+    FROM read_json([{files}], columns = {{{columns}}}, format = 'newline_delimited', filename = true,
+        hive_partitioning = false, maximum_object_size = {largest})
+)"""
+# Equal lines in one file are separate exchanges. The same lines in another file are not.
+_FRESH = """
+    CREATE OR REPLACE TEMP TABLE fresh AS
+    WITH earlier AS (
+        SELECT file, digest, count(*) AS seen FROM origins
+        JOIN (SELECT DISTINCT file, resumed_after FROM batches) USING (file)
+        WHERE line <= resumed_after GROUP BY ALL
+    ), read AS (
+        SELECT batch, exchange, file, line + lines_before AS line, kind, digest,
+            coalesce(seen, 0) + row_number() OVER (PARTITION BY file, digest ORDER BY batch, exchange) AS occurrence
+        FROM {origins} JOIN batches USING (batch) LEFT JOIN earlier USING (file, digest)
+    ), new AS (
+        SELECT * FROM read ANTI JOIN origins USING (digest, occurrence)
+        QUALIFY row_number() OVER (PARTITION BY digest, occurrence ORDER BY batch) = 1
+    )
+    SELECT *, (SELECT coalesce(max(exchange), 0) FROM origins) + row_number() OVER (ORDER BY batch, exchange) AS key
+    FROM new
+"""
 
 
 class Spool:
     def __init__(self) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="forensics-spool-")
+        self.folder = Path(self._folder.name)
         self._files: dict[str, list[str]] = {}
         self._batches: list[Json] = []
         self._deployments: dict[int, Json] = {}
@@ -43,15 +68,9 @@ class Spool:
         self._deployments |= batch.deployments
         self.records += batch.records
         self._largest_row = max(self._largest_row, batch.largest_row + 1)
-        for table, data in batch.tables.items():
-            path = Path(self._folder.name, f"{table}-{number}.json.zst")
-            try:
-                path.write_bytes(data)
-            except OSError as error:
-                raise BadCaseFile(
-                    f"Could not write to {self._folder.name}: {error.strerror}. The case is as it"
-                    " was; free some space or set TMPDIR, and run it again."
-                ) from None
+        batch.park(self.folder)
+        for table, parked in batch.on_disk.items():
+            path = parked.rename(self.folder / f"{table}-{number}.json.zst")
             self._files.setdefault(table, []).append(str(path))
 
     def _scan(self, connection: Connection, table: str) -> str:
@@ -63,12 +82,7 @@ class Spool:
             types.pop(absent, None)
         columns = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in types.items())
         files = ", ".join(map(literal, self._files[table]))
-        return (
-            "(SELECT * EXCLUDE (filename), regexp_extract(filename, '(\\d+)\\.json\\.zst$',"
-            f" 1)::INTEGER AS batch FROM read_json([{files}], columns = {{{columns}}}, format ="
-            " 'newline_delimited', filename = true, hive_partitioning = false, maximum_object_size"
-            f" = {self._largest_row}))"
-        )
+        return _SCAN.format(files=files, columns=columns, largest=self._largest_row)
 
     def insert_new(self, connection: Connection) -> int:
         """Store what the case does not have yet. Leaves the new keys in `temp.fresh`."""
@@ -80,41 +94,23 @@ class Spool:
         )
         if "rejected_lines" in self._files:
             connection.execute(f"""INSERT INTO rejected_lines
-                    SELECT file, line + lines_before, reason, text FROM {self._scan(connection, "rejected_lines")} JOIN batches USING (batch)
+                    SELECT file, line + lines_before, reason, text
+                    FROM {self._scan(connection, "rejected_lines")} JOIN batches USING (batch)
                     EXCEPT SELECT * FROM rejected_lines ORDER BY 1, 2""")
         if "origins" not in self._files:
             connection.execute(
                 "CREATE OR REPLACE TEMP TABLE fresh AS SELECT 0::BIGINT AS key WHERE false"
             )
             return 0
-        # Equal lines in one file are separate exchanges. The same lines in another file are not.
-        connection.execute(
-            f"""CREATE OR REPLACE TEMP TABLE fresh AS
-                WITH earlier AS (
-                    SELECT file, digest, count(*) AS seen FROM origins
-                    JOIN (SELECT DISTINCT file, resumed_after FROM batches) USING (file)
-                    WHERE line <= resumed_after GROUP BY ALL
-                ), read AS (
-                    SELECT batch, exchange, file, line + lines_before AS line, kind, digest, coalesce(seen, 0)
-                        + row_number() OVER (PARTITION BY file, digest ORDER BY batch, exchange) AS occurrence
-                    FROM {self._scan(connection, "origins")} JOIN batches USING (batch) LEFT JOIN earlier USING (file, digest)
-                ), new AS (
-                    SELECT * FROM read ANTI JOIN origins USING (digest, occurrence)
-                    QUALIFY row_number() OVER (PARTITION BY digest, occurrence ORDER BY batch) = 1
-                )
-                SELECT *, (SELECT coalesce(max(exchange), 0) FROM origins) + row_number() OVER (ORDER BY batch, exchange) AS key FROM new"""
-        )
-        connection.execute(
-            "INSERT INTO origins SELECT key, file, line, kind, digest, occurrence FROM fresh ORDER"
-            " BY key"
-        )
+        connection.execute(_FRESH.format(origins=self._scan(connection, "origins")))
+        connection.execute("""INSERT INTO origins
+               SELECT key, file, line, kind, digest, occurrence FROM fresh ORDER BY key""")
         added = int(scalar(connection, "SELECT count(*) FROM fresh"))
         if added:
             for table in (name for name in OWN_TABLES if name in self._files):
-                connection.execute(
-                    f"""INSERT INTO {table} SELECT key, s.* EXCLUDE (exchange, batch) FROM {self._scan(connection, table)} s
-                        JOIN (SELECT batch, exchange, key FROM fresh) USING (batch, exchange)"""
-                )
+                connection.execute(f"""INSERT INTO {table} SELECT key, s.* EXCLUDE (exchange, batch)
+                        FROM {self._scan(connection, table)} s
+                        JOIN (SELECT batch, exchange, key FROM fresh) USING (batch, exchange)""")
             self._insert_shared(connection)
         return added
 
@@ -143,9 +139,9 @@ class Spool:
 
 def stage(connection: Connection, name: str, values: list[Json], columns: str) -> None:
     """Put rows into a temporary table. One JSON parameter is far faster than one statement a row."""
-    shape: list[Any] = [dict(column.strip().split(" ", 1) for column in columns.split(","))]
+    shape = literal(as_text([dict(column.strip().split(" ", 1) for column in columns.split(","))]))
     connection.execute(
-        f"CREATE OR REPLACE TEMP TABLE {name} AS SELECT unnest(r) FROM (SELECT unnest(from_json(?,"
-        f" {literal(encode(shape).decode())})) AS r)",
-        [encode(values).decode()],
+        f"""CREATE OR REPLACE TEMP TABLE {name} AS
+            SELECT unnest(r) FROM (SELECT unnest(from_json(?, {shape})) AS r)""",
+        [as_text(values)],
     )

@@ -1,11 +1,19 @@
 """A pool of worker processes that is safe to start from a script, a notebook or a thread."""
 
 import multiprocessing
+import os
 import sys
 import types
-from collections.abc import Iterator
-from concurrent.futures import Executor, ProcessPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
+from typing import TypeVar
+
+MAX_RUNNING = 128
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
 
 
 @contextmanager
@@ -23,3 +31,36 @@ def process_pool(workers: int) -> Iterator[Executor]:
         yield pool
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def cores() -> int:
+    """Those that this process may use, which in a container are fewer than the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def can_travel(function: object) -> bool:
+    """A lambda or a function from a notebook cannot be imported by a worker."""
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    if module is None or module.__name__ == "__main__":
+        return False
+    return getattr(module, getattr(function, "__qualname__", ""), None) is function
+
+
+def in_order(
+    executor: Executor | None, work: Callable[[Task], Result], tasks: Iterable[Task]
+) -> Iterator[Result]:
+    """Like `Executor.map`, but few results ever wait, so memory does not grow with the tasks."""
+    if executor is None:
+        yield from map(work, tasks)
+        return
+    running: deque[Future[Result]] = deque()
+    try:
+        for task in tasks:
+            running.append(executor.submit(work, task))
+            if len(running) > MAX_RUNNING:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        for future in running:
+            future.cancel()

@@ -17,7 +17,8 @@ from forensics.domain.exchange import Json
 from forensics.domain.finding import Finding
 from forensics.domain.quoting import as_json
 from forensics.templates.checkup import Checkup
-from forensics.views.exchange_view import ExchangeView, Piece, diff_pieces
+from forensics.views.exchange_view import ExchangeView
+from forensics.views.marking import Piece, diff_pieces
 from forensics.views.text import COLOURS, inert_cell, parts_of, remarks, shown, visible
 
 IN_FULL, IN_BRIEF = 8, 30

@@ -1,0 +1,123 @@
+"""A record as a row of `exchanges`: columns to query by, and the rest of it as JSON."""
+
+from typing import Any
+
+from forensics.domain.exchange import Call, Exchange, Json
+from forensics.domain.messages import calls_of, text_of
+from forensics.readers.entry import as_object
+from forensics.readers.next_turn import last_reply, results_after
+from forensics.readers.record import DEPLOYMENT_FIELDS
+from forensics.store.encoding import as_text, digest, encode
+
+_ASKED_LENGTH = 300
+_NEUTRAL_PENALTIES = {
+    "repetition_penalty": 1,
+    "repeat_penalty": 1,
+    "frequency_penalty": 0,
+    "presence_penalty": 0,
+}
+
+
+def exchange_row(record: Json, exchange: Exchange, message_keys: list[int]) -> Json:
+    request, response, capture = exchange.request, exchange.response, exchange.capture
+    roles = [message.get("role") for message in request.messages]
+    asked = next((one for one in reversed(request.messages) if one.get("role") == "user"), {})
+    return {
+        "id": exchange.id,
+        "timestamp": exchange.timestamp and exchange.timestamp.replace(tzinfo=None),
+        "conversation_id": exchange.conversation_id,
+        "turn": 1 + roles.count("assistant") if roles else None,
+        "stream": request.stream,
+        "temperature": _number(request.body.get("temperature")),
+        "penalty": _penalty(request.body),
+        "max_tokens": request.max_tokens,
+        "tool_choice": request.tool_choice,
+        "prompt_tokens": (response and response.prompt_tokens) or capture.prompt_tokens,
+        "completion_tokens": (response and response.completion_tokens) or capture.completion_tokens,
+        "finish_reason": response and response.finish_reason,
+        "holds": _holds(record, exchange),
+        "message_keys": message_keys,
+        "asked": text_of(asked.get("content"))[:_ASKED_LENGTH] or None,
+        "prompt": exchange.prompt,
+        "raw_output": exchange.raw_output,
+        "rest": as_text(_rest(record)),
+        "aliases": _aliases(record, exchange),
+        **_links(exchange, message_keys),
+    }
+
+
+def _holds(record: Json, exchange: Exchange) -> list[str]:
+    capture = exchange.capture
+    prompt_is_sound = "prompt" not in capture.cut and not capture.prompt_rendered_now
+    holds = {
+        "request": bool(exchange.request.messages),
+        "tools": bool(exchange.request.tools),
+        "prompt": exchange.prompt is not None and prompt_is_sound,
+        "raw_output": exchange.raw_output is not None and "raw_output" not in capture.cut,
+        "raw_token_ids": bool(record.get("raw_token_ids")),
+        "response": exchange.response is not None,
+        "error": exchange.error is not None,
+        "expected": exchange.expected is not None,
+        "tool_results": bool(exchange.tool_results),
+        "server": exchange.deployment.tool_parser is not None,
+    }
+    return [part for part, is_there in holds.items() if is_there]
+
+
+def _rest(record: Json) -> Json:
+    """What no column and no shared table holds."""
+    rest = record.copy()
+    rest.pop("prompt", None)
+    rest.pop("raw_output", None)
+    deployment = rest.pop("deployment", None) or {}
+    if unknown := {key: deployment[key] for key in deployment if key not in DEPLOYMENT_FIELDS}:
+        rest["deployment"] = unknown
+    if isinstance(request := rest.get("request"), dict):
+        rest["request"] = {
+            key: value
+            for key, value in request.items()
+            if key not in ("messages", "tools") or not value
+        }
+    return rest
+
+
+def _aliases(record: Json, exchange: Exchange) -> list[str]:
+    own = None if "id" in exchange.capture.lacks else exchange.id
+    ids = [
+        one for one in (own, as_object(record.get("response")).get("id")) if isinstance(one, str)
+    ]
+    ids += map(str, as_object(record.get("capture")).get("aliases") or ())
+    return list(dict.fromkeys(ids))
+
+
+def _links(exchange: Exchange, keys: list[int]) -> Json:
+    """A later turn's history repeats this turn's messages and reply, so both give one key."""
+    links: Json = {}
+    messages, response = exchange.request.messages, exchange.response
+    if response and keys:
+        links["reply_key"] = _link(keys, response.calls, response.content)
+    if (reply := last_reply(messages)) is not None:
+        before = messages[reply]
+        links["follows_key"] = _link(keys[:reply], calls_of(before), text_of(before.get("content")))
+        results = results_after(messages, reply)
+        if not all(result["ok"] for result in results):
+            links["follows_results"] = as_text(results)
+    return links
+
+
+def _link(message_keys: list[int], calls: tuple[Call, ...], content: str) -> int:
+    reply = [call.id or call.name for call in calls] or content.strip()
+    return digest(encode([message_keys, reply]))
+
+
+def _number(value: Any) -> float | None:
+    return float(value) if isinstance(value, int | float) and abs(value) < 1e9 else None
+
+
+def _penalty(body: Json) -> float | None:
+    above = [
+        value - neutral
+        for key, neutral in _NEUTRAL_PENALTIES.items()
+        if key in body and (value := _number(body[key])) is not None
+    ]
+    return max(above, default=None)
