@@ -33,6 +33,7 @@ def remaining(connection: Connection) -> list[Json]:
     groups = rows(
         connection,
         """SELECT cause, also, remedy <> 'none_known' AS fixable, count(*) AS n,
+               CASE WHEN mechanism = 'fixed_by_grammar' THEN 'decoding' ELSE cause END AS layer,
                exchange IN (FROM blocked_unknown) AS blocked
            FROM verdicts WHERE outcome <> 'ok' GROUP BY ALL""",
     )
@@ -50,7 +51,7 @@ def remaining(connection: Connection) -> list[Json]:
 
 def _cause_left(group: Json, fixed: Sequence[str]) -> str | None:
     causes: list[str] = [cause for cause in group["also"] if cause not in fixed]
-    if not (group["fixable"] and group["cause"] in fixed):
+    if not (group["fixable"] and group["layer"] in fixed):
         causes.insert(0, group["cause"])
     if not causes:
         return None

@@ -19,7 +19,7 @@ def verdict_tables(verdict: Verdict, exchange: Exchange) -> list[tuple[str, Json
         "attempted": verdict.attempted or (),
         "expected": tuple(Call(names_of(call)[0], call.get("arguments")) for call in due),
     }
-    calls = [
+    calls: list[Json] = [
         {
             "side": side,
             "position": position,

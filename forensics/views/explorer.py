@@ -46,7 +46,7 @@ class Explorer(View):
         self._browser = Browser(database, self._draw)
         self._review = ReviewQueue(database)
         for widget in self._filters.values():
-            widget.observe(lambda _: self._is_setting or self._refresh(), "value")
+            widget.observe(self._on_filter, "value")
 
         reset = Status().button("Clear filters", self._clear)
         exchanges = ipywidgets.VBox(
@@ -56,7 +56,7 @@ class Explorer(View):
             [exchanges, self._review, _tool_marks(database, names["tools"], names["marked"])],
             titles=["Exchanges", "Review a sample", "Tools with effects"],
         )
-        tabs.observe(lambda change: change.new == 1 and self._review.advance(), "selected_index")
+        tabs.observe(self._on_tab, "selected_index")
         super().__init__([tabs], layout={"max_width": "1030px"})
         self._clear()
 
@@ -86,6 +86,14 @@ class Explorer(View):
         return (
             self._chart.value + self._browser.static() + fragment("widgets.still", "the explorer")
         )
+
+    def _on_filter(self, _change: object) -> None:
+        if not self._is_setting:
+            self._refresh()
+
+    def _on_tab(self, change: Any) -> None:
+        if change.owner.children[change.new] is self._review:
+            self._review.advance()
 
     def _clear(self) -> None:
         self.filter(**dict.fromkeys(self._filters) | self._start)

@@ -89,7 +89,10 @@ def _as_html(notebook: Any, path: Path) -> str:
     page, _ = exporter.from_notebook_node(notebook, about)
     scripts = []
     if CHART_ATTRIBUTE in page:
-        scripts = [vl_convert.javascript_bundle(None), asset("export.js")]
+        scripts = [
+            vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;"),
+            asset("export.js"),
+        ]
     # Added last, since nbconvert rewrites its output and the policy names scripts by their bytes.
     guard = f'<head>\n<meta http-equiv="Content-Security-Policy" content="{policy(scripts)}">'
     body, end, rest = page.replace("<head>", guard, 1).rpartition("</body>")

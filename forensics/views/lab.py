@@ -73,7 +73,7 @@ def start(notebook: Path, case: Path, port: int | None, browser: bool) -> None:
         options.append("--no-browser")
     if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in most containers
         options.append("--allow-root")
-    server = LabApp.initialize_server(argv=options)
+    server = LabApp.initialize_server(argv=options)  # type: ignore[no-untyped-call]
     identity = server.identity_provider
     if not identity.auth_enabled:  # the user's own configuration turned the token off
         identity.token, identity.token_generated = secrets.token_hex(24), True

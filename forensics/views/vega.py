@@ -7,7 +7,7 @@ Our charts bring their own representation instead, so no setting of the user's h
 import re
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import altair as alt
 
@@ -63,10 +63,10 @@ def values(rows: Iterable[Json]) -> alt.Data:
 
 def offline(chart: Chart) -> Chart:
     """The same Altair chart in our theme, drawn by the notebook itself."""
-    themed = chart.copy(deep=False)  # type: ignore[attr-defined]
+    themed: Any = chart.copy(deep=False)
     themed["config"] = alt.Config(**_THEME)  # type: ignore[arg-type]
-    object.__setattr__(themed, "__class__", _offline_class(type(chart)))
-    return themed  # type: ignore[no-any-return]
+    object.__setattr__(themed, "__class__", _offline_class(themed.__class__))
+    return cast(Chart, themed)
 
 
 def svg(chart: alt.TopLevelMixin) -> str:
