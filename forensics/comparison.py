@@ -1,5 +1,6 @@
 """`case.compare`: finding the two sides, and what it returns."""
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -71,6 +72,18 @@ class Comparison:
             }
             for row in self._compared.rows
         )
+
+    def causes(self) -> "pd.DataFrame":
+        """One row for each mechanism, with its failures on each side. It needs no pairs."""
+        before, after = (
+            Counter((one.verdict["cause"], one.verdict["mechanism"]) for one in side.failed)
+            for side in self._compared.sides.values()
+        )
+        rows = (
+            {"cause": key[0], "mechanism": key[1], "baseline": before[key], "candidate": after[key]}
+            for key, _ in (before + after).most_common()
+        )
+        return frame(rows, ("cause", "mechanism", "baseline", "candidate"))
 
     def regressed(self) -> "pd.DataFrame":
         """One row for each request that only the candidate fails, with the candidate's verdict."""

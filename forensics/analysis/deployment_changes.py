@@ -21,13 +21,18 @@ class Change:
 
 
 def changes(baseline: Side, candidate: Side) -> list[Change]:
-    found = []
-    for field in {**baseline.settings, **candidate.settings}:
-        before, after = baseline.settings.get(field, set()), candidate.settings.get(field, set())
-        if field not in ("name", "reference_template") and before != after:
-            shown = (_shown(field, values) for values in (before, after))
-            found.append(Change(field, *shown, lines=_lines(field, before, after)))
+    found = list(_fields(baseline.served, candidate.served))
+    if baseline.settings and candidate.settings:  # both logs hold requests
+        found += _fields(baseline.settings, candidate.settings)
     return [*found, *_tools(baseline, candidate)]
+
+
+def _fields(baseline: dict[str, set[str]], candidate: dict[str, set[str]]) -> Iterator[Change]:
+    for field in baseline | candidate:
+        before, after = baseline.get(field, set()), candidate.get(field, set())
+        if field not in ("name", "reference_template") and before != after:
+            lines = _lines(field, before, after)
+            yield Change(field, _shown(field, before), _shown(field, after), lines)
 
 
 def _shown(field: str, values: set[str]) -> str:

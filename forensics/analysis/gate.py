@@ -28,10 +28,10 @@ def gate(
 
 
 def _regressions(compared: Compared, limit: int) -> Check:
-    if not compared.pairs:
+    if not compared.is_paired:
         message = (
-            "No request is on both sides, so regressions cannot be counted. Send both the same"
-            " requests, as `forensics suite run` does."
+            f"The sides share {count(len(compared.pairs), 'request')}, so regressions cannot be"
+            " counted. Send both the same ones, as `forensics suite run` does."
         )
         return Check(REGRESSIONS, False, message)
     if all(one.baseline.outcome == "request_error" for one in compared.pairs):

@@ -46,13 +46,19 @@ def score(record: Json) -> Score | None:
     if finish != "tool_calls":
         return Score(True, finish and str(finish), None, usage)
     valid = record.get("tool_calls_valid")
-    if not isinstance(valid, bool):
-        calls = objects(as_object(choices[0].get("message")).get("tool_calls"))
-        tools = toolset(objects(request.get("tools"))).tools
-        valid = bool(calls) and all(_is_valid(call, tools) for call in calls)
-        if calls and "tools" in as_object(record.get("capture")).get("lacks", ()):
-            valid = None
-    return Score(True, finish, valid, usage)
+    if isinstance(valid, bool):
+        return Score(True, finish, valid, usage)
+    if not _can_validate(request, as_object(record.get("capture"))):
+        return Score(True, finish, None, usage)
+    calls = objects(as_object(choices[0].get("message")).get("tool_calls"))
+    tools = toolset(objects(request.get("tools"))).tools
+    return Score(True, finish, bool(calls) and all(_is_valid(one, tools) for one in calls), usage)
+
+
+def _can_validate(request: Json, capture: Json) -> bool:
+    """What the logger left out or cut short is not the server's fault."""
+    is_logged = request.get("messages") and "tools" not in capture.get("lacks", ())
+    return bool(request.get("tools") or is_logged) and "response" not in capture.get("cut", ())
 
 
 def _is_valid(call: Json, tools: dict[str, Tool]) -> bool:

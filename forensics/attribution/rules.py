@@ -65,7 +65,7 @@ def _refusal(rule: Rule, answer: Any) -> str | None:
     raise BadArgument(f"The rule {_title(rule)} returned a {type(answer).__name__}. {_FORM}")
 
 
-def _title(rule: Rule) -> str:
+def _title(rule: object) -> str:
     function = getattr(rule, "func", rule)  # of a `functools.partial`
     return str(getattr(function, "__name__", type(function).__name__))
 

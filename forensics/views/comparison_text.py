@@ -75,11 +75,10 @@ def failure_table(compared: Compared) -> list[tuple[str, str, str, str]]:
 
 def call_table(compared: Compared) -> list[tuple[str, str, str]]:
     before, after = compared.baseline, compared.candidate
-    above, below = compared.triggers.fraction
     return [
         ("schema accuracy", _rate(before.valid_responses), _rate(after.valid_responses)),
         ("valid, of attempted calls", _rate(before.valid_calls), _rate(after.valid_calls)),
-        ("trigger F1", "", f"{above:,}/{below:,} ({percent(above / below)})" if below else "none"),
+        ("trigger F1", "", _f1(compared)),
         ("meaning checked", _checked(before), _checked(after)),
         ("failures by cause", _causes(before), _causes(after)),
     ]
@@ -87,6 +86,15 @@ def call_table(compared: Compared) -> list[tuple[str, str, str]]:
 
 def _rate(rate: Rate) -> str:
     return str(rate) if rate.total else "none"
+
+
+def _f1(compared: Compared) -> str:
+    above, below = compared.triggers.fraction
+    if not below:
+        return "none"
+    return (
+        f"{above:,}/{below:,} ({percent(above / below)}), on {count(len(compared.pairs), 'pair')}"
+    )
 
 
 def _checked(side: Side) -> str:

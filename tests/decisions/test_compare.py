@@ -107,6 +107,13 @@ def test_the_verifiers_quirks_are_kept(tools, response, valid):
     assert vendor_verifier.score(record).valid is valid
 
 
+def test_a_log_without_requests_has_no_schema_accuracy():
+    assert (
+        vendor_verifier.summary([vendor_verifier.score({"response": GOOD})])["schema_accuracy"]
+        is None
+    )
+
+
 def test_an_interrupted_run_counts_the_last_try_and_fails_the_gate_for_what_it_lacks(tmp_path):
     rows = lines(gzip.decompress(REFERENCE.read_bytes()).decode())
     failed = {
@@ -179,6 +186,9 @@ def test_two_logs_with_the_same_ids_are_not_joined(tmp_path):
     case = forensics.load(old)
     for comparison in (case.compare(old, str(old)), case.compare(case), case.compare(case.path)):
         assert (comparison["pairs"], comparison["trigger_f1"]) == (1, 1)
+    worse = case.compare(forensics.load([exchange("log", 1, LEAKED)]))
+    assert (list(worse.regressed().cause), len(worse.fixed())) == (["parser"], 0)
+    assert "1 regressed" in worse.report(tmp_path / "page.html").read_text("utf-8")
 
 
 def test_raw_output_alone_has_our_rate_and_no_schema_accuracy():
@@ -206,7 +216,8 @@ def test_two_deployments_of_the_sample(sample):
     assert "engine_version" in {change["field"] for change in comparison["changes"]}
     assert "broken_by_streaming" in repr(comparison.decision())
     assert "traffic differs" in comparison._repr_html_()
-    assert "cause" in comparison.regressed().columns
+    causes = comparison.causes().set_index("mechanism")
+    assert causes.baseline["broken_by_streaming"] == 0 < causes.candidate["broken_by_streaming"]
     with pytest.raises(forensics.ForensicsError, match="'staging'"):
         sample.compare("prod", "stage")
 

@@ -118,6 +118,23 @@ def test_the_user_is_asked_only_for_what_nobody_has_said():
     assert guard(request(), lacking, retries=1).action == "ask_user"
 
 
+def test_a_placeholder_is_missing_information_and_a_misnamed_argument_is_not():
+    tools = [tool("renew", ["loan"], loan={"properties": {"id": {}}, "required": ["id"]})]
+    vague = "Renew my book"
+    assert (
+        guard(request(vague), reply(("list_loans", {"member_id": "unknown"}))).action == "ask_user"
+    )
+    assert guard(request(vague, tools=tools), reply(("renew", {"loan": {}}))).action == "ask_user"
+    misnamed = reply(("renew", {"loan": {"ID": "mine"}}))
+    assert guard(request(vague, tools=tools), misnamed).action == "retry"
+
+
+def test_two_calls_that_a_parser_ran_together_are_refused():
+    response = reply(LOANS)
+    response["choices"][0]["message"]["tool_calls"][0]["id"] = "a:0<|tool_call_begin|>b:1"
+    assert guard(request(), response).action == "retry"
+
+
 @pytest.mark.parametrize("needs", ["waive_fee", {"waive_fee"}, lambda _, given: "amount" in given])
 def test_a_risky_call_waits_for_approval_once_it_is_valid(needs):
     advice = guard(request(), reply(LOANS, WAIVE), needs_approval=needs)
