@@ -84,7 +84,7 @@ def mapped(item: Json, columns: Mapping[str, str], found: set[str]) -> Json:
 
 
 def _response(values: Json) -> Json:
-    message = {key: values[key] for key in ("content", "reasoning") if key in values}
+    message: Json = {key: values[key] for key in ("content", "reasoning") if key in values}
     message["tool_calls"] = []
     given = unpacked(values.get("tool_calls"))
     for call in [given] if isinstance(given, dict) else objects(given):

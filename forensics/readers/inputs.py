@@ -87,7 +87,7 @@ def _sort_out(logs: Sequence[Any]) -> tuple[list[str | Path], list[_Table]]:
                 f"Cannot load an object of type {type(log).__name__}. {_WHAT_TO_GIVE}"
             )
         else:
-            items = [log] if isinstance(log, Mapping) else list(log)
+            items: list[Any] = [log] if isinstance(log, Mapping) else list(log)
             if items and all(isinstance(item, str | Path) for item in items):
                 paths += items
             else:

@@ -98,7 +98,7 @@ class ItemReader:
             )
             return [Entry(line, kind, {"item": item}, text, reason)]
         # The text identifies a record, unless it gives several or the file's place matters too.
-        if len(records) > 1 or kind == "bfcl" or self.alias:
+        if len(records) > 1 or kind in ("bfcl", "k2vv") or self.alias:
             text = None
         return [Entry(line, kind, record, text) for record in records]
 

@@ -24,6 +24,7 @@ _WEAKNESS_OF = {
 # These are lacking only if every request lacks them, since requests are merged key by key.
 _LACKS_OF_REQUESTS = ("tools", "sampling", "stream")
 _SETTINGS = ("name", "engine_version", "tool_parser", "reasoning_parser", "chat_template")
+_DATE = re.compile(r"-\d{4}-?\d\d-?\d\d$")
 _LISTS = ("notes", "irregular", "aliases")
 
 
@@ -38,7 +39,7 @@ def in_conflict(one: Exchange, other: Exchange, *, paired_files: bool = False) -
         return True
     # A gateway may know a model by an alias, so a server's own id outranks the model's name.
     is_certain = paired_files or (same_id and len(one.id or "") >= 20)
-    if not is_certain and _differ(_model(one), _model(other)):
+    if not is_certain and _other_model(one, other, both_named):
         return True
     if "request" not in cut and _other_request(one, other, same_id):
         return True
@@ -64,10 +65,21 @@ def _other_deployment(one: Exchange, other: Exchange) -> bool:
     return are_sure and _differ(ours.server or None, theirs.server or None)
 
 
-def _model(exchange: Exchange) -> str | None:
+def _other_model(one: Exchange, other: Exchange, both_named: bool) -> bool:
+    """A server knows the model's real name, and its clients only the one that it is served under."""
+    ours, theirs = _model_names(one), _model_names(other)
+    flags = [exchange.deployment.tool_parser for exchange in (one, other)]
+    if not both_named and flags.count(None) == 1:
+        return False
+    return bool(ours and theirs) and ours.isdisjoint(theirs)
+
+
+def _model_names(exchange: Exchange) -> set[str]:
     """Without the maker, or the date that a provider adds to the name that was asked for."""
-    name = (exchange.deployment.model or "").lower().rpartition("/")[2]
-    return re.sub(r"-\d{4}-?\d\d-?\d\d$", "", name) or None
+    names = [exchange.deployment.model]
+    if "id" in exchange.capture.lacks:
+        names.append(exchange.request.body.get("model"))
+    return {_DATE.sub("", str(name).lower().rpartition("/")[2]) for name in names if name}
 
 
 def _other_request(one: Exchange, other: Exchange, same_id: bool) -> bool:

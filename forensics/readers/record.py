@@ -26,7 +26,7 @@ from forensics.formats.declared import json_type
 ESSENTIAL = ("request", "response", "error", "raw_output")
 DEPLOYMENT_FIELDS = tuple(field.name for field in fields(Deployment))
 _VLLM_SIGNATURE = re.compile(r"vllm-(\d[\w.+]*)")
-_KINDS = {dict: "an object", list: "a list", str: "a string"}
+_KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
 
 
 def checked(holder: Json, key: str, kind: type, place: str = "") -> Any:

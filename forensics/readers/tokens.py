@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from forensics.domain.errors import BadArgument
-from forensics.domain.exchange import Exchange, Json
+from forensics.domain.exchange import Exchange, Json, Response
+from forensics.domain.messages import said_by
 from forensics.formats.reading import END_OF_TURN
 from forensics.readers.entry import as_object, note
 from forensics.readers.record import to_exchange
 from forensics.templates.sources import model_file
 
+_PHRASE = re.compile(r"\w[\w ]{8,14}\w")
 _NOT_THIS_MODELS = "The tokenizer does not fit the logged token ids, so it was not used."
 _COUNTED = "The output has exactly `max_tokens` tokens, so it is taken to be cut (inferred)."
 
@@ -79,16 +81,20 @@ def _fits(tokenizer: Any, ids: list[int], prompt_ids: list[int], exchange: Excha
     """Another model's tokenizer decodes to nonsense, which would pass for the model's own."""
     if any(tokenizer.id_to_token(token) is None for token in {*ids, *prompt_ids}):
         return False
-    response = exchange.response
-    known = [exchange.raw_output or ""]
-    if response:
-        known += [response.content, response.reasoning]
-        known += [f"{call.name} {call.arguments}" for call in response.calls]
-    words = [word for word in re.findall(r"\w{3,}", " ".join(known)[:2000]) if not word.isdigit()]
-    if not ids or len(words) < 3:
+    response = exchange.response or Response()
+    written = [exchange.raw_output or "", response.content, response.reasoning]
+    written += [call.name for call in response.calls]
+    asked = said_by(exchange.request.messages, "system", "user")
+    return _resembles(tokenizer, ids, written) and _resembles(tokenizer, prompt_ids, asked)
+
+
+def _resembles(tokenizer: Any, ids: list[int], known: list[str]) -> bool:
+    """Whether the ids decode to text that has a fair share of the phrases known to be in it."""
+    phrases = [phrase for text in known for phrase in _PHRASE.findall(text[:1000])]
+    if not ids or not phrases:
         return True
     text = tokenizer.decode(ids, skip_special_tokens=False)
-    return 4 * sum(word in text for word in words) >= len(words)
+    return 4 * sum(phrase in text for phrase in phrases) >= len(phrases)
 
 
 def _fills_the_budget(exchange: Exchange, tokenizer: Any) -> bool:

@@ -45,7 +45,8 @@ def _join(
     proposed, merged = set(pairs), 0
     for page in pages(range(len(groups))):
         records = fetch_records(connection, [key for index in page for key in groups[index]])
-        whole, moves = {}, {}
+        whole: dict[int, Json] = {}
+        moves: dict[int, int] = {}
         for index in page:
             for first, *others in _unambiguous(groups[index], proposed, records):
                 whole[first] = joined([records[key] for key in (first, *others)])

@@ -28,7 +28,10 @@ def _parts(wanted: str) -> str:
 
 
 def by_id(connection: Connection, prefix: str = "") -> list[Pair]:
-    """They share an id with this prefix, and hold different parts or are of different kinds."""
+    """They share an id with this prefix, and hold different parts or are of different kinds.
+
+    Two whole exchanges in one log are two, whatever their ids.
+    """
     query = f"""
         WITH named AS MATERIALIZED (
             SELECT exchange, alias FROM (SELECT exchange, unnest(aliases) AS alias FROM exchanges)
@@ -38,6 +41,8 @@ def by_id(connection: Connection, prefix: str = "") -> list[Pair]:
         FROM named x JOIN named y ON x.alias = y.alias AND x.exchange < y.exchange
         JOIN parts a ON a.exchange = x.exchange JOIN parts b ON b.exchange = y.exchange
         WHERE (a.is_fresh OR b.is_fresh) AND (a.holds <> b.holds OR a.kinds <> b.kinds)
+            AND NOT (a.kinds = b.kinds AND a.files = b.files
+                     AND list_has_all(list_intersect(a.holds, b.holds), ['request', 'response']))
     """
     return connection.execute(query, [prefix]).fetchall()
 

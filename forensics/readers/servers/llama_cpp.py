@@ -120,11 +120,14 @@ class LlamaCppLog(ServerLog):
         events = [*one.scratch["events"], "data: [DONE]"]
         if "ended" not in one.scratch:  # the client went away, or the log stops here
             note(one.record, "cut", "response")
-        return self._answered(one, asked and asked.record["request"], "\n".join(events), None)
+        request = asked.record["request"] if asked else None
+        return self._answered(one, request, "\n".join(events), None)
 
     def _answered(self, one: Open, request: Json | None, response: str, status: int | None) -> Open:
         rest = {key: value for key, value in one.record.items() if key != "request"}
         one.record = exchange_record(request, response, status, **rest)
+        if "id" not in one.record:
+            note(one.record, "lacks", "id")
         if one.scratch.get("tokens") and "raw_output" not in one.record:
             text = one.scratch["tokens"].decode(errors="replace")
             # The tokens keep the stop string, which the parser did not get.

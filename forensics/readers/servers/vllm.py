@@ -88,7 +88,7 @@ class VllmLog(ServerLog):
             return
         if "deltas" in one.scratch:
             note(one.record, "notes", "The log stops before this stream is complete.")
-        elif self.startup.logs_outputs or "params" not in one.scratch:
+        elif "params" not in one.scratch or one.scratch["startup"].logs_outputs:
             one.unanswered()
         yield one
 
@@ -155,7 +155,8 @@ class VllmLog(ServerLog):
             if "prompt" not in record or self.startup.was_cut(record["prompt"]):
                 record["prompt_token_ids"] = ids
         if "params" in fields:
-            params = one.scratch["params"] = as_object(fields["params"])
+            params = as_object(fields["params"])
+            one.scratch |= {"params": params, "startup": self.startup}
             # These are the effective values, after the model's own defaults.
             record["request"] |= {
                 key: params[key] for key in SAMPLING_FIELDS if params.get(key) not in (None, [])

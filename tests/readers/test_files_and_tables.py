@@ -1,0 +1,233 @@
+"""However a file was saved, it gives the clean result or a rejected line with its reason."""
+
+import bz2
+import gzip
+import json
+import lzma
+
+import duckdb
+import pandas as pd
+import pytest
+import zstandard
+from reader_samples import (
+    BAD,
+    GOOD,
+    TOOLS,
+    call,
+    exchange,
+    jsonl,
+    outcomes,
+    raw,
+    rejected,
+    request,
+    verdicts,
+    write,
+)
+
+import forensics
+from forensics.readers import documents, files
+
+RECORDS = [exchange("å"), exchange("b", BAD)]
+CLEAN = {"å": "ok", "b": "schema_mismatch"}
+LINES = jsonl(*RECORDS)
+CELLS = [{key: json.dumps(v) if key != "id" else v for key, v in one.items()} for one in RECORDS]
+CSV = pd.DataFrame(CELLS).to_csv(index=False)
+SAVED = {
+    "BOM and CRLF": "\ufeff" + LINES.replace("\n", "\r\n\r\n"),
+    "CR": LINES.replace("\n", "\r"),
+    "UTF-16": LINES.encode("utf-16"),
+    "UTF-16 with no mark": LINES.encode("utf-16-be"),
+    "array": json.dumps(RECORDS),
+    "pretty array": json.dumps(RECORDS, indent=2),
+    "pretty objects": "\n".join(json.dumps(one, indent=4) for one in RECORDS),
+    "page": json.dumps({"data": RECORDS, "next": None}, indent=2),
+    "gzip": gzip.compress(LINES.encode("utf-16")),
+    "zstd": zstandard.compress(LINES.encode()),
+    "bzip2": bz2.compress(LINES.encode()),
+    "xz": lzma.compress(LINES.encode()),
+    "docker": jsonl(
+        *({"log": line, "stream": "stdout"} for line in LINES.splitlines(keepends=True))
+    ),
+    "CSV": CSV,
+    "CSV under a title": (
+        "Export of Monday\n\n" + pd.DataFrame(CELLS).rename(columns=str.title).to_csv(sep=";")
+    ),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_file_is_read_however_it_was_saved(tmp_path, way):
+    case = forensics.load(write(tmp_path / "log", SAVED[way]))
+    assert (outcomes(case), rejected(case)) == (CLEAN, [])
+
+
+def test_odd_values_are_read_and_broken_lines_are_rejected_with_their_reasons(tmp_path):
+    head = json.dumps(exchange("odd"))[:-1].encode()
+    lines = [
+        head + b', "x": NaN, "y": "\\ud83d", "z": 123456789012345678901234567890}',
+        head + b', "x": "\xff"}',
+        head + b', "x": ' + b"9" * 5000 + b"}",
+        head + b', "x": ' + b"[" * 5000 + b"]" * 5000 + b"}",
+        head + b', "timestamp": "01/02/2026"}',
+        b'{"request": {"messages": "hello"}}',
+        b"[7]",
+        head[:50],
+    ]
+    case = forensics.load(write(tmp_path / "log", b"\n".join(lines)))
+    assert outcomes(case) == {"odd": "ok"}
+    words = [
+        "UTF-8",
+        "4,300 digits",
+        "nested",
+        "timestamp",
+        "request.messages",
+        "object",
+        "breaks off",
+    ]
+    for number, (line, word) in enumerate(zip(rejected(case), words, strict=True), start=2):
+        assert (line.line, word in line.reason) == (number, True)
+
+
+def test_times_in_any_spelling():
+    times = [
+        "2026-12-07T15:03:39+01:00",
+        "2026/12/07 14:03:39 UTC",
+        1796652219,
+        "1796652219000",
+        "Mon, 07 Dec 2026 14:03:39 GMT",
+    ]
+    case = forensics.load([exchange(str(time), timestamp=time) for time in times])
+    assert {str(verdict.timestamp) for verdict in verdicts(case)} == {"2026-12-07 14:03:39"}
+
+
+def test_a_broken_object_in_an_array_costs_no_other(tmp_path):
+    text = json.dumps([RECORDS[0], exchange("broken"), RECORDS[1]], indent=2).replace(
+        '"broken"', "broken"
+    )
+    case = forensics.load(write(tmp_path / "log.json", text))
+    assert (outcomes(case), len(rejected(case))) == (CLEAN, 1)
+
+
+def test_a_line_past_the_limit_is_refused_unless_it_is_an_array(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAX_LINE_BYTES", 601)
+    monkeypatch.setattr(documents, "_BLOCK", 100)
+    long = jsonl(RECORDS[0], exchange("long", note="x" * 5000), RECORDS[1])
+    case = forensics.load(write(tmp_path / "log.jsonl", long))
+    assert outcomes(case) == CLEAN
+    assert [(line.line, "longer than" in line.reason) for line in rejected(case)] == [(2, True)]
+    array = json.dumps([one | {"note": "ø" * 900} for one in RECORDS], ensure_ascii=False)
+    assert outcomes(forensics.load(write(tmp_path / "log.json", array))) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (gzip.compress(LINES.encode()) + gzip.compress(LINES.encode())[:30], "cut short"),
+        (zstandard.compress(LINES.encode() + (b" " * 2**20 + b"\n") * 20), "expands"),
+    ],
+    ids=["cut", "bomb"],
+)
+def test_what_comes_before_the_damage_in_a_compressed_file_stands(
+    tmp_path, monkeypatch, content, reason
+):
+    monkeypatch.setattr(files, "FREE_BYTES", 2**20)
+    case = forensics.load(write(tmp_path / "log", content))
+    assert outcomes(case) == CLEAN
+    assert reason in rejected(case)[-1].reason
+
+
+def test_a_file_of_no_known_kind_shows_its_first_line_and_how_to_map_it(tmp_path):
+    log = write(tmp_path / "log", '{"asked": "Rain?", "api_key": "hunter2"}\n')
+    with pytest.raises(
+        forensics.ForensicsError, match=r'"asked": "Rain\?".*--map request='
+    ) as raised:
+        forensics.load(log)
+    assert "hunter2" not in str(raised.value)
+
+
+def test_other_files_in_a_folder_are_skipped_with_a_note(tmp_path, capsys):
+    for name, content in {
+        "log": LINES,
+        "README.md": "# Logs",
+        "notes.txt": "Hello",
+        ".hidden": LINES,
+    }.items():
+        write(tmp_path / name, content)
+    assert outcomes(forensics.load(tmp_path)) == CLEAN
+    said = capsys.readouterr().err
+    assert "no known kind: notes.txt" in said
+    assert "not a log: README.md" in said
+
+
+def test_frames_and_parquet(tmp_path):
+    for frame in (pd.DataFrame(RECORDS), pd.DataFrame(CELLS), pd.json_normalize(RECORDS)):
+        assert outcomes(forensics.load(frame)) == CLEAN
+    nested = duckdb.read_json(str(write(tmp_path / "log.jsonl", LINES)))
+    nested.write_parquet(str(tmp_path / "log[1].parquet"))
+    assert outcomes(forensics.load(tmp_path / "log[1].parquet")) == CLEAN
+
+
+def own_rows():
+    asked = {"history": request()["messages"]}
+    return [
+        {
+            "Key": key,
+            "Payload": json.dumps(asked),
+            "tools": json.dumps(TOOLS),
+            "Calls": json.dumps([call(got)]),
+            "Text": raw(GOOD),
+            "tool_parser": "hermes",
+        }
+        for key, got in (("007", GOOD), ("008", '{"city": "Troms"}'))
+    ]
+
+
+MAPPING = {"id": "Key", "messages": "Payload.history", "tool_calls": "Calls", "raw_output": "Text"}
+
+
+def test_a_teams_own_columns(tmp_path):
+    csv = write(tmp_path / "own.csv", pd.DataFrame(own_rows()).to_csv(index=False))
+    for log in (own_rows(), pd.DataFrame(own_rows()), csv):
+        found = verdicts(forensics.load(log, columns=MAPPING))
+        assert [(v.id, v.cause, v.tool, v.deployment) for v in found] == [
+            ("007", "none", "forecast", "hermes"),
+            ("008", "parser", "forecast", "hermes"),
+        ]
+
+
+@pytest.mark.parametrize(
+    ("mapping", "message"),
+    [
+        ({"respnse": "Calls"}, "Did you mean response"),
+        ({"messages": "Paylod"}, "'Paylod'.*spelling"),
+    ],
+)
+def test_a_misspelt_mapping_is_refused(mapping, message):
+    with pytest.raises(forensics.ForensicsError, match=message):
+        forensics.load(own_rows(), columns=MAPPING | mapping)
+
+
+def test_a_deployment_file_fills_in_only_what_the_log_leaves_out(tmp_path):
+    text = 'engine = "vllm"\ntool_parser = "hermes"\n[deployments.edge]\nengine = "ollama"\n'
+    file = write(tmp_path / "deployment.toml", text.encode("utf-16"))
+    records = [
+        exchange("a", deployment={"name": "prod", "tool_parser": None}),
+        exchange("b", deployment={"name": "edge"}),
+    ]
+    found = forensics.load(records, deployment=file).sql(
+        "SELECT name, engine, tool_parser FROM deployments ORDER BY 1"
+    )
+    assert found.values.tolist() == [["edge", "ollama", "hermes"], ["prod", "vllm", "none"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("engin = 'vllm'", "Did you mean `engine`"),
+        ("engine_version = 0.20", "in quotes"),
+        ("engine: vllm", "not valid TOML"),
+    ],
+)
+def test_a_wrong_deployment_file_names_its_fault(tmp_path, text, message):
+    with pytest.raises(forensics.ForensicsError, match=message):
+        forensics.load(RECORDS, deployment=write(tmp_path / "deployment.toml", text))

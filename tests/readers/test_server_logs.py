@@ -1,0 +1,205 @@
+"""Lines that the servers write in settings which the sample logs do not cover."""
+
+import json
+
+import pytest
+from reader_samples import (
+    BAD,
+    GOOD,
+    TOKENIZER,
+    call,
+    chunk,
+    jsonl,
+    outcomes,
+    raw,
+    rejected,
+    request,
+    response,
+    verdicts,
+    write,
+)
+
+import forensics
+
+FLAGS = {
+    "model": "Qwen/Qwen3-8B",
+    "enable_auto_tool_choice": True,
+    "tool_call_parser": "hermes",
+    "enable_log_outputs": True,
+}
+
+
+def started(version="0.33.0", **flags):
+    return [f"vLLM API server version {version}", f"non-default args: {FLAGS | flags}"]
+
+
+def received(name, n=1, max_tokens=99):
+    params = f"SamplingParams(n={n}, temperature=0.6, max_tokens={max_tokens})"
+    return f"Received request {name}: params: {params}, lora_request: None."
+
+
+def streamed(name, text):
+    return (
+        f"Generated response {name} (streaming complete): output: {text!r}, finish_reason:"
+        " streaming_complete"
+    )
+
+
+def delta(name, text):
+    return f"Generated response {name} (streaming delta): output: {text!r}, finish_reason: None"
+
+
+def body(name, question="Rain in Tromsø?"):
+    return f"Request {name} JSON body: {json.dumps(request(question))}"
+
+
+def vllm_log(tmp_path, *messages):
+    envelope = "(APIServer pid=7) INFO 12-01 10:00:00 [logger.py:66] "
+    return write(tmp_path / "vllm.log", "".join(f"{envelope}{one}\n" for one in messages))
+
+
+@pytest.mark.parametrize("startup", [started(max_log_len=100), []])
+def test_max_log_len_is_never_blamed_on_the_model(tmp_path, startup):
+    text = raw(json.dumps({"city": "x" * 200}))[:100]
+    log = vllm_log(tmp_path, *startup, received("chatcmpl-a"), streamed("chatcmpl-a", text))
+    (verdict,) = verdicts(forensics.load(log))
+    assert verdict.outcome == "ok"
+    assert any("shortened `raw_output`" in warning for warning in verdict.warnings)
+
+
+def test_no_output_is_a_finding_only_for_chat_and_where_outputs_are_logged(tmp_path):
+    log = vllm_log(
+        tmp_path,
+        *started(enable_log_outputs=False),
+        received("chatcmpl-quiet"),
+        *started(),
+        received("embd-1"),
+        received("cmpl-1"),
+        received("chatcmpl-left"),
+        "Aborted request(s) chatcmpl-left-1b2c3d4e.",
+        received("chatcmpl-lost"),
+    )
+    found = {verdict.id: verdict.mechanism for verdict in verdicts(forensics.load(log))}
+    assert found == {
+        "chatcmpl-quiet": "none",
+        "chatcmpl-left": "none",
+        "chatcmpl-lost": "never_answered",
+    }
+
+
+def test_each_choice_is_an_exchange(tmp_path):
+    outputs = [streamed("chatcmpl-a", raw(arguments)) for arguments in (GOOD, BAD)]
+    log = vllm_log(tmp_path, *started(), body("a"), received("chatcmpl-a", n=2), *outputs)
+    assert outcomes(forensics.load(log)) == {"chatcmpl-a": "ok", "chatcmpl-a#1": "schema_mismatch"}
+
+
+def test_bodies_with_ids_of_their_own_are_matched_to_their_prompts(tmp_path):
+    lines = [body("x1", 'Is it "wet" in Oslo?'), body("x2", "And Bergen?")]
+    for name, prompt in (
+        ("chatcmpl-oslo", 'Is it \\"wet\\" in Oslo?'),
+        ("chatcmpl-bergen", "And Bergen?"),
+    ):
+        lines += [
+            f"Request {name} details: prompt: {prompt!r}, prompt_token_ids: None.",
+            received(name),
+        ]
+    case = forensics.load(vllm_log(tmp_path, *started(), *lines))
+    asked = dict(case.sql("SELECT id, asked FROM exchanges").itertuples(index=False))
+    assert asked == {"chatcmpl-oslo": 'Is it "wet" in Oslo?', "chatcmpl-bergen": "And Bergen?"}
+
+
+def test_a_last_piece_that_the_deltas_miss_is_not_the_parsers_loss(tmp_path):
+    pieces = delta("chatcmpl-a", f"[tool_calls: {GOOD[:-2]}]")
+    log = vllm_log(
+        tmp_path, *started("0.19.0"), received("chatcmpl-a"), pieces, streamed("chatcmpl-a", raw())
+    )
+    assert outcomes(forensics.load(log)) == {"chatcmpl-a": "ok"}
+
+
+def test_the_debug_response_body_completes_the_summary(tmp_path):
+    summary = "Generated response chatcmpl-a: output: 'One moment.', finish_reason: tool_calls"
+    exact = "response_body={" + json.dumps(response(BAD, id="chatcmpl-a")) + "}"
+    log = vllm_log(tmp_path, *started(), body("a"), received("chatcmpl-a"), summary, exact)
+    assert outcomes(forensics.load(log)) == {"chatcmpl-a": "schema_mismatch"}
+
+
+def test_the_json_formatter(tmp_path):
+    messages = [*started(), body("a"), received("chatcmpl-a"), streamed("chatcmpl-a", raw(BAD))]
+    lines = [
+        {"asctime": "2026-12-01 10:00:00,120", "levelname": "INFO", "message": m} for m in messages
+    ]
+    (verdict,) = verdicts(forensics.load(write(tmp_path / "log", jsonl(*lines))))
+    assert (verdict.outcome, str(verdict.timestamp)) == ("schema_mismatch", "2026-12-01 10:00:00")
+
+
+def test_a_tokenizer_counts_a_stream_that_has_no_finish_reason(tmp_path):
+    tokenizer = json.loads(TOKENIZER.read_text(encoding="utf-8"))
+    text = '<tool_call>{"name":"forecast","arguments":{"city":"Tr'
+    vocabulary = {character: number for number, character in enumerate(sorted(set(text)))}
+    tokenizer |= {"added_tokens": [], "model": {"type": "BPE", "vocab": vocabulary, "merges": []}}
+    by_character = write(tmp_path / "tokenizer.json", json.dumps(tokenizer))
+    lines = [received("chatcmpl-a", max_tokens=len(text)), streamed("chatcmpl-a", text)]
+    log = vllm_log(tmp_path, *started(), *lines)
+    assert verdicts(forensics.load(log))[0].cause == "undetermined"
+    assert verdicts(forensics.load(log, tokenizer=by_character))[0].cause == "decoding"
+
+
+def test_keys_never_reach_the_case_file(tmp_path):
+    flags = started(api_key=["hunter2-a"], hf_token="hunter2-b", ssl_phrase="hunter2-c")
+    vllm_log(tmp_path, *flags, flags[1][:-3], received("chatcmpl-a"), streamed("chatcmpl-a", raw()))
+    headers = {"Authorization": "Bearer hunter2-d", "X-Api-Key": "hunter2-e"}
+    pair = {
+        "request_headers": headers,
+        "request": request(api_key="hunter2-f"),
+        "response": response(),
+    }
+    write(tmp_path / "client.jsonl", jsonl(pair, pair)[:-20])
+    case = forensics.load(tmp_path)
+    assert len(rejected(case)) == 2
+    for table in case.sql("SHOW TABLES").name:
+        assert "hunter2" not in case.sql(f"FROM {table}").to_csv()
+
+
+def llama_line(text):
+    return f"0.13.712.220 D {text}\n"
+
+
+def llama_request(question):
+    return [
+        llama_line("srv  log_server_r: done request: POST /v1/chat/completions 127.0.0.1 200"),
+        llama_line(f"srv  log_server_r: request:  {json.dumps(request(question, stream=True))}"),
+        llama_line("srv  log_server_r: response: "),
+    ]
+
+
+def llama_stream(slot, question, arguments):
+    """The tokens, and then the chunks. A token's text holds its line breaks as they are."""
+    lines = [
+        llama_line(
+            f"slot process_toke: id  {slot} | task 9 | n_decoded = {number}, n_remaining = 9, next"
+            f" token:  5 '{piece}'"
+        )
+        for number, piece in enumerate(raw(arguments).splitlines(keepends=True), start=1)
+    ]
+    verbose = {"content": "", "id_slot": slot, "prompt": f"forecast {question}", "stop_type": "eos"}
+    events = [
+        chunk({"tool_calls": [{"index": 0, **call(arguments)}]}),
+        chunk({}, "tool_calls") | {"__verbose": verbose},
+    ]
+    data = [*(json.dumps(event | {"id": f"chatcmpl-{slot}"}) for event in events), "[DONE]"]
+    return lines + [
+        llama_line(f"srv    operator(): http: streamed chunk: data: {one}\n\n") for one in data
+    ]
+
+
+def test_llama_cpps_concurrent_streams_get_their_own_requests_and_tokens(tmp_path):
+    lines = [
+        llama_line("build 9222 (3c585b3) with GNU"),
+        *llama_request("Oslo?"),
+        *llama_request("Bergen?"),
+    ]
+    lines += [*llama_stream(1, "Bergen?", BAD), *llama_stream(0, "Oslo?", GOOD)]
+    case = forensics.load(write(tmp_path / "server.log", "".join(lines)))
+    found = case.sql("SELECT asked, raw_output FROM exchanges ORDER BY id").values.tolist()
+    assert found == [["Oslo?", raw(GOOD)], ["Bergen?", raw(BAD)]]
+    assert {verdict.deployment for verdict in verdicts(case)} == {"m / llama.cpp b9222"}
