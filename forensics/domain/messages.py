@@ -29,7 +29,7 @@ def calls_of(message: Json) -> tuple[Call, ...]:
         entries = [message["function_call"]]
     if not isinstance(entries, list):
         return ()
-    return tuple(_call(entry) for entry in entries if isinstance(entry, dict))
+    return tuple([_call(entry) for entry in entries if isinstance(entry, dict)])
 
 
 def _call(entry: Json) -> Call:

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
+import msgspec
+
 MAX_DEPTH = 100
 
 Path = tuple[str | int, ...]
@@ -19,6 +21,7 @@ def _refuse(constant: str) -> NoReturn:
 
 
 _DECODER = json.JSONDecoder(parse_constant=_refuse)
+_decode_plain = msgspec.json.Decoder().decode
 
 
 def decode_at(text: str, start: int) -> tuple[Any, int]:
@@ -46,6 +49,11 @@ def storable(value: Any) -> Any:
 
 def decode(text: str) -> Any:
     """All of `text` as one JSON value. Raises only `ValueError`."""
+    if len(text) < 2 * MAX_DEPTH or text.count("[") + text.count("{") <= MAX_DEPTH:
+        try:
+            return _decode_plain(text)
+        except ValueError:
+            pass  # msgspec is quicker, but refuses some JSON and words its errors otherwise
     text = text.strip()
     value, end = decode_at(text, 0)
     if end < len(text):
