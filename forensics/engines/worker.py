@@ -1,6 +1,7 @@
 """A long-lived process for one engine version, which says what its server does with a text."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
@@ -14,8 +15,8 @@ from forensics.formats.catalogue import BY_NAME, Format
 from forensics.formats.identify import formats_of_parser
 from forensics.system.child import ChildStopped
 
-JOB_SECONDS = 30.0
-# Each one costs a restart, so an engine that keeps crashing or hanging is given up.
+JOB_SECONDS = 20.0
+# Each one costs a restart, so a parser that keeps crashing or hanging is given up.
 MAX_STOPS = 5
 
 _KNOWN_CALL = Call("get_tide", {"harbour": "Vardholm"})
@@ -76,7 +77,7 @@ class Worker:
         self._objections: dict[str | None, str | None] = {}
         self._parsers: tuple[tuple[str, ...], tuple[str, ...]] | None = None
         self._given_up: str | None = None
-        self._stops = 0
+        self._stops: Counter[str | None] = Counter()
 
     def __enter__(self) -> Self:
         return self
@@ -177,9 +178,13 @@ class Worker:
         try:
             return self._child.ask(job, JOB_SECONDS)
         except ChildStopped as error:
-            self._stops += 1
-            if self._stops >= MAX_STOPS:
-                self._given_up = f"{self.engine.title} crashed or hung {self._stops} times"
+            parser = job["tool_parser"]
+            self._stops[parser] += 1
+            if self._stops[parser] >= MAX_STOPS:
+                self._objections[parser] = (
+                    f"the {code(parser)} parser of {self.engine.title} crashed or hung on"
+                    f" {MAX_STOPS} texts, and was given up"
+                )
             return {"stopped": str(error)}
 
 

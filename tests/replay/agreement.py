@@ -40,21 +40,18 @@ def comparisons(paths):
                     reasoning = reasoning_parser_for(facts, engine) if thinks(facts) else None
                     try:
                         served = workers[engine].run(generation_of(facts), Setup(parser, reasoning))
-                    except CouldNotReplay:
-                        yield facts, engine, "could not replay", ()
+                    except CouldNotReplay as reason:
+                        yield facts, engine, f"could not replay ({reason})"
                     else:
-                        calls = served.response.calls
-                        yield (
-                            facts,
-                            engine,
-                            "refused" if served.error else compared(facts, calls),
-                            calls,
+                        result = (
+                            "refused" if served.error else compared(facts, served.response.calls)
                         )
+                        yield facts, engine, result
 
 
 def main(paths):
     counts = defaultdict(Counter)
-    for facts, engine, result, _ in comparisons(paths):
+    for facts, engine, result in comparisons(paths):
         counts[facts.format.name, engine.title][result] += 1
     print("| format | engine | same calls | otherwise |\n|---|---|--:|---|")
     for (format, title), results in sorted(counts.items()):
