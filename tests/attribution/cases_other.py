@@ -188,6 +188,20 @@ case(
     twin=made(OPEN),
 )
 
+TWO_READ = [
+    user("Read both benches, and note north-bench's."),
+    called(READ, ("read_probe", {"probe": "south"})),
+]
+case(
+    "results_out_of_order wrong_arguments inferred",
+    HERMES,
+    [*TWO_READ, result("29", 1), result("31")],
+    TOOLS,
+    due=[("add_entry", {"text": "31"})],
+    **made(("add_entry", {"text": "29"})),
+    twin=made(("add_entry", {"text": "31"})),
+)
+
 # The tool
 
 case(

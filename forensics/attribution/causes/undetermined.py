@@ -28,7 +28,8 @@ def raw_output_not_logged(facts: Facts, problem: Problem) -> Diagnosis | None:
     suspects: tuple[Cause, ...] = ("parser", "model")
     why = "The raw output is not in the log."
     if problem.kind == "schema":
-        if not _parser_may_retype(facts, problem) or not is_only_mistyped(facts, problem):
+        retyped = _parser_may_retype(facts, problem) and is_only_mistyped(facts, problem)
+        if not retyped and not _server_builds_the_nesting(facts, problem):
             return None
         why = "Only a value's type is wrong, and some parsers choose that."
     elif call and problem.kind == "unknown_tool":
@@ -40,6 +41,13 @@ def raw_output_not_logged(facts: Facts, problem: Problem) -> Diagnosis | None:
         elif facts.request.stream is False:
             return None
     return _between(suspects, why, log_raw_output(facts.deployment))
+
+
+def _server_builds_the_nesting(facts: Facts, problem: Problem) -> bool:
+    """Where the server writes the JSON, a list or an object in the wrong shape may be its work."""
+    if not facts.format or not facts.format.syntax.server_writes_json:
+        return False
+    return all(one.path and one.constraint in ("object", "array") for one in problem.violations)
 
 
 def _parser_may_retype(facts: Facts, problem: Problem) -> bool:

@@ -12,6 +12,7 @@ from forensics.attribution.problem import WRITING, Problem
 from forensics.attribution.traces import echoed_markup, echoed_repr
 from forensics.domain.messages import earlier_calls
 from forensics.domain.quoting import as_json, code, quote
+from forensics.domain.verdict import Evidence
 from forensics.formats.attempt import Attempt
 from forensics.formats.identify import alike
 
@@ -142,7 +143,7 @@ def escapes_copied(facts: Facts, problem: Problem) -> Diagnosis | None:
         return None
     if not (found := escape.search(facts.prompt.text)):
         return None
-    evidence = [
+    evidence: list[Evidence | str] = [
         facts.prompt.says(
             f"holds the escape {code(found[0])}, which is in no message", found.span()
         ),

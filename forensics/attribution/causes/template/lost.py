@@ -222,7 +222,12 @@ def description_lost(facts: Facts, problem: Problem) -> Diagnosis | None:
             subject = argument(facts, name, problem.difference.path)
             description = schema.get("description", "") if isinstance(schema, dict) else ""
         start = str(description).strip().partition("\n")[0][:40]
-        if not shows(prompt.text, start):
-            evidence = prompt.says(f"lacks the description of {subject}")
-            return mend(facts, "Have each tool printed whole, as JSON.", [evidence], seen=False)
+        if escaped := escaped_value(prompt.text, [start]):
+            loss = f"shows the description of {subject} only as escapes: {code(escaped)}"
+        elif not shows(prompt.text, start):
+            loss = f"lacks the description of {subject}"
+        else:
+            continue
+        advice = "Have each tool printed whole, as JSON with its letters unescaped."
+        return mend(facts, advice, [prompt.says(loss)], seen=False)
     return None

@@ -2,7 +2,7 @@
 
 import json
 
-from public_reports import ADD, ANSWERED, ASK, CLOCK, DOSE, GHENT, NOTE, QWEN25, SHELL, TRAINS
+from reports_batch_1 import ADD, ANSWERED, ASK, CLOCK, DOSE, GHENT, NOTE, QWEN25, SHELL, TRAINS
 from staging import called, chatml, record, refusal, reply, result, served, system, tool, user
 
 REPORTS = {}

@@ -1,0 +1,65 @@
+"""Decoding: the text lost its special tokens, and with them the call's markers."""
+
+import re
+from collections.abc import Iterator
+
+from forensics.attribution.facts import Facts
+from forensics.attribution.mechanism import Diagnosis, mechanism
+from forensics.attribution.problem import Problem
+from forensics.domain.quoting import code
+from forensics.formats.attempt import Attempt
+from forensics.formats.catalogue import Format
+
+_DSML = "｜DSML｜"
+
+
+@mechanism("decoding", "malformed", "missing")
+def special_tokens_stripped(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The call's markers are special tokens, and decoding removes them before the parser runs."""
+    formats = [*facts.parser_formats, *facts.own_formats, *filter(None, [facts.taught])]
+    markers = [marker for format in formats for marker in format.syntax.markers]
+    fix = 'Send `"skip_special_tokens": false`.'
+    if full := facts.capture.with_special_tokens:
+        gone = next((one for one in markers if one in full and one not in facts.text), None)
+        evidence = f"The token ids hold {code(gone)}; the text that the parser got does not."
+        return Diagnosis(fix, "setting", True, [evidence]) if gone else None
+    if not problem.attempt or facts.request.body.get("skip_special_tokens") is False:
+        return None
+    if not _lacks_every_special_token(facts.text, problem.attempt, formats):
+        return None
+    signs = list(_signs_of_stripping(facts, problem.attempt, formats))
+    return Diagnosis(fix, "setting", False, signs) if signs else None
+
+
+def _lacks_every_special_token(text: str, attempt: Attempt, formats: list[Format]) -> bool:
+    """One missing marker is the model's slip, and so is a code fence in their place."""
+    if attempt.has("no_opener"):
+        # Where only the outer tags are special tokens, the inner ones stay.
+        outer = [tag.strip() for format in formats for tag in format.syntax.section or ()]
+        return bool(outer) and not any(tag in text for tag in outer)
+    if any(marker in text for format in formats for marker in format.syntax.markers):
+        return False
+    if attempt.has("unmarked"):
+        return "```" not in text
+    return attempt.has("stripped") or _holds_hollow_marker(text, formats)
+
+
+def _holds_hollow_marker(text: str, formats: list[Format]) -> bool:
+    """DeepSeek's tags are plain text around one special token."""
+    markers = (marker for format in formats for marker in format.syntax.markers)
+    return any(one.replace(_DSML, "") in text for one in markers if _DSML in one)
+
+
+def _signs_of_stripping(facts: Facts, attempt: Attempt, formats: list[Format]) -> Iterator[str]:
+    text, billed = facts.text, facts.completion_tokens or 0
+    if attempt.has("stripped") or _holds_hollow_marker(text, formats):
+        yield "What is left is the format's own text, less its markers."
+    if re.fullmatch(r"\n[{<].*[}>]\n", text, re.S):
+        yield "The line breaks that stand inside the markers are still there."
+    shows_all = facts.has_raw or (facts.response is not None and not facts.response.reasoning)
+    if shows_all and "reasoning" not in facts.capture.lacks and billed > len(text) / 2.5 + 2:
+        yield f"{billed} tokens were generated, more than the {len(text)} characters need."
+    if facts.request.body.get("skip_special_tokens") is True:
+        yield "The request sets `skip_special_tokens`."
+    if text.lstrip().startswith("[") and any(one.name == "mistral_list" for one in formats):
+        yield "In this format the marker is a control token."
