@@ -105,7 +105,7 @@ def _closest_stretch(text: str, written: str) -> str:
     block = SequenceMatcher(None, text, written, autojunk=len(written) > 200).find_longest_match()
     start, end = block.a - block.b, block.a - block.b + len(written)
     # Letters may have been added or lost on either side of the part that matches.
-    slack = range(-3, 4) if len(written) < 200 else range(1)
+    slack = range(-3, 4) if len(written) < 100 else range(1)
     stretches = (text[max(0, start + a) : end + b] for a in slack for b in slack)
     return max(stretches, key=lambda stretch: resemblance(stretch, written))
 

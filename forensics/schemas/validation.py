@@ -19,6 +19,7 @@ from forensics.domain.quoting import as_json, code, quote, quote_value
 from forensics.domain.values import dotted
 from forensics.domain.verdict import Violation
 from forensics.formats.declared import json_type
+from forensics.schemas.quick_check import quick_check
 
 MAX_VIOLATIONS = 20
 PATTERN_SECONDS = 0.25
@@ -36,7 +37,7 @@ class Undecided(Exception):
 
 
 def _check_clock() -> None:
-    if time.thread_time() > _clock.deadline:
+    if time.monotonic() > _clock.deadline:
         raise TimeoutError
 
 
@@ -161,8 +162,10 @@ class Checker:
         # With both, jsonschema matches the patterns itself, with no limit on the time.
         written = as_json(schema)
         self._unbounded = '"unevaluatedProperties"' in written and '"patternProperties"' in written
+        self._is_surely_valid = quick_check(_undeclared_draft(schema), written)
         for draft in (Draft202012Validator, Draft7Validator):
-            error = best_match(draft(draft.META_SCHEMA).iter_errors(schema))
+            errors = () if self._is_surely_valid else draft(draft.META_SCHEMA).iter_errors(schema)
+            error = best_match(errors)
             if error is None:
                 # An empty registry: a logged `$ref` reads no file and no address.
                 self._validator = _bounded(draft)(_undeclared_draft(schema), registry=Registry())
@@ -178,11 +181,13 @@ class Checker:
         if not isinstance(arguments, dict):
             message = f"the arguments are {_a(json_type(arguments))}, not an object"
             return (Violation(self.tool, (), "type", ("type",), "object", message),)
+        if self._is_surely_valid and self._is_surely_valid(arguments):
+            return ()
         if self._validator is None:
             raise Undecided("the schema is invalid")
         if self._unbounded:
             raise Undecided("`unevaluatedProperties` with `patternProperties` is not supported")
-        _clock.deadline = time.thread_time() + CALL_SECONDS
+        _clock.deadline = time.monotonic() + CALL_SECONDS
         try:
             errors = list(islice(self._validator.iter_errors(arguments), MAX_VIOLATIONS))
         except Unresolvable:

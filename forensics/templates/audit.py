@@ -152,12 +152,12 @@ class _Audit:
         return not any(self._shows_arguments(call) for call in self.calls if call.name == name)
 
     def _lost_parallel_calls(self) -> list[str]:
-        """Some templates print only the first call of a message."""
-        later = (call for message in self.request.messages for call in calls_of(message)[1:])
-        lost = (
-            call.name for call in later if _plain_values(call) and not self._shows_arguments(call)
-        )
-        return list(dict.fromkeys(lost))
+        """Some templates print only the first call of a message. The latest such message tells."""
+        for message in reversed(self.request.messages if len(self.calls) > 1 else ()):
+            if later := [call for call in calls_of(message)[1:] if _plain_values(call)]:
+                lost = (call.name for call in later if not self._shows_arguments(call))
+                return list(dict.fromkeys(lost))
+        return []
 
     def _shows_arguments(self, call: Call) -> bool:
         """Whether they stand in the prompt more often than messages and tools account for."""
@@ -191,7 +191,9 @@ class _Audit:
 
     def _encoded_twice(self) -> Iterator[Flaw]:
         earlier = [call.arguments for call in self.calls if isinstance(call.arguments, dict)]
-        for found in _QUOTED_OBJECT.finditer(self.prompt) if earlier else ():
+        if not earlier or '\\"' not in self.prompt:
+            return
+        for found in _QUOTED_OBJECT.finditer(self.prompt):
             text = decoded_or(found[0], "")
             # Some templates quote tool results, and a result may repeat the arguments.
             if decoded_or(text) in earlier and text not in self.said:
