@@ -1,7 +1,8 @@
 """Keys and tokens: kept out of the case file where they have a known place, masked elsewhere."""
 
 import re
-from typing import Any
+from functools import lru_cache
+from typing import Any, Literal
 
 from forensics.domain.exchange import Json
 
@@ -28,8 +29,6 @@ _CONVERSATION = {
     "messages", "tools", "functions", "choices", "expected", "response_format", "input",
     "special_tokens",
 }  # fmt: skip
-# The last letters of secret keys' names: a quick test that spares most keys the pattern.
-_LAST_LETTERS = "yYnNeEdDtTsShH"
 _MAX_DEPTH = 8
 
 
@@ -48,22 +47,30 @@ def mask_in_place(text: str) -> str:
 
 def without_credentials(record: Json, depth: int = 0) -> Json:
     """The record with the values of keys such as `api_key` and `Authorization` masked."""
-    return {key: _cleared(key, value, depth) for key, value in record.items()}
+    cleared = record.copy()
+    for key, value in record.items():
+        holds = _may_hold(key)
+        if holds == "conversation" or not value:
+            continue
+        if holds == "secret":
+            cleared[key] = value if isinstance(value, int | float) else MASK
+        elif isinstance(value, dict) and depth < _MAX_DEPTH:
+            cleared[key] = without_credentials(value, depth + 1)
+        elif holds == "address or headers" and isinstance(value, str):
+            cleared[key] = mask(value)
+        elif holds == "address or headers" and isinstance(value, list):
+            cleared[key] = [MASK if _SECRET_KEY.search(str(_header_name(h))) else h for h in value]
+    return cleared
 
 
-def _cleared(key: str, value: Any, depth: int) -> Any:
-    if key in _CONVERSATION or not value or isinstance(value, int | float):
-        return value
-    if key[-1:] in _LAST_LETTERS and _SECRET_KEY.search(key):
-        return MASK
-    if isinstance(value, dict) and depth < _MAX_DEPTH:
-        return without_credentials(value, depth + 1)
+@lru_cache(maxsize=4096)
+def _may_hold(key: str) -> Literal["conversation", "secret", "address or headers"] | None:
+    if key in _CONVERSATION:
+        return "conversation"
+    if _SECRET_KEY.search(key):
+        return "secret"
     name = key.lower()
-    if isinstance(value, list) and "header" in name:
-        return [MASK if _SECRET_KEY.search(str(_header_name(item))) else item for item in value]
-    if isinstance(value, str) and name.endswith(("url", "headers", "base")):
-        return mask(value)
-    return value
+    return "address or headers" if "header" in name or name.endswith(("url", "base")) else None
 
 
 def _header_name(header: Any) -> Any:

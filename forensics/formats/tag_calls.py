@@ -127,7 +127,8 @@ class TagCalls(Syntax):
         arguments: dict[str, Any] = {}
         spans: dict[str, Span] = {}
         alternatives: dict[str, tuple[Any, ...]] = {}
-        position = skip_space(text, attempt.end)
+        end = attempt.end
+        position = skip_space(text, end)
         while key := self._key.match(text, position):
             name = key["key"].strip()
             ends = self._find_value_end(text, key.end(), schema, {*arguments, name})
@@ -139,12 +140,16 @@ class TagCalls(Syntax):
             written = text[key.end() : ends[0]]
             arguments[name], alternatives[name] = self._value(written, key, schema, name)
             spans[name] = (position, ends[1])
-            attempt = replace(attempt, end=ends[1])
-            position = skip_space(text, ends[1])
-        attempt = replace(attempt, arguments=arguments, spans=spans, alternatives=alternatives)
+            end = ends[1]
+            position = skip_space(text, end)
         closing = self.call[1].strip()
-        if text.startswith(closing, position):
-            return replace(attempt, end=position + len(closing))
+        is_closed = text.startswith(closing, position)
+        end = position + len(closing) if is_closed else end
+        attempt = replace(
+            attempt, arguments=arguments, spans=spans, alternatives=alternatives, end=end
+        )
+        if is_closed:
+            return attempt
         if arguments and ends_within(text, position, closing):
             return close(text, attempt, closing)
         if self._ends_in_key(text, position) or ends_within(text, position, closing):

@@ -1,9 +1,9 @@
 """How values become the case's JSON and keys. A change here changes the case's format."""
 
-import hashlib
 from typing import Any
 
 import msgspec
+from xxhash import xxh3_64_intdigest
 
 encode = msgspec.json.Encoder().encode
 
@@ -13,4 +13,5 @@ def as_text(value: Any) -> str:
 
 
 def digest(data: bytes) -> int:
-    return int.from_bytes(hashlib.sha1(data, usedforsecurity=False).digest()[:8], signed=True)
+    """A signed 64-bit number."""
+    return xxh3_64_intdigest(data) - 2**63

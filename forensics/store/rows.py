@@ -1,16 +1,17 @@
 """Judged records as rows of the case's tables. This runs in workers, and needs no database."""
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Container
 
 from forensics.attribution.judge import judge
 from forensics.attribution.rules import Rule
 from forensics.domain.errors import BadRecord
-from forensics.domain.exchange import Json
+from forensics.domain.exchange import Json, Request
 from forensics.domain.secrets import without_credentials
 from forensics.domain.values import storable, too_deep
 from forensics.readers.entry import MAX_NESTING
 from forensics.readers.record import deployment_fields, to_exchange
+from forensics.schemas.tools import toolset
 from forensics.store.encoding import digest, encode
 from forensics.store.exchange_row import exchange_row
 from forensics.store.verdict_tables import verdict_tables
@@ -28,7 +29,8 @@ class Rows:
         self.tables: dict[str, list[bytes]] = defaultdict(list)
         self.deployments: dict[int, Json] = {}
         self.size = 0
-        self._keys: dict[str, dict[bytes, int]] = defaultdict(dict)
+        self._message_keys: set[int] = set()
+        self._names: dict[int, Container[str]] = {}
 
     def write(self, table: str, row: Json) -> None:
         try:
@@ -45,33 +47,38 @@ class Rows:
             verdict = judge(exchange, self.rules)
             record = without_credentials(record)
             row = exchange_row(record, exchange, self._messages(exchange.request.messages))
-            row["tools_key"] = self._tools(exchange.request.body.get("tools"))
+            row["tools_key"], offered = self._tools(exchange.request)
         except RecursionError:
             if too_deep(record, MAX_NESTING // 4):
                 raise BadRecord("nested too deep to be checked, which no real record is") from None
             raise
         row["deployment_key"] = self._deployment(record)
-        for table, one in (("exchanges", row), *verdict_tables(verdict, exchange)):
+        for table, one in (
+            ("exchanges", row),
+            *verdict_tables(verdict, exchange.expected, offered),
+        ):
             one["exchange"] = number
             self.write(table, one)
 
     def _messages(self, messages: list[Json]) -> list[int]:
-        known = self._keys["messages"]
-        return [
-            known.get(data) or self._share("messages", data, role=str(message.get("role")))
-            for message, data in zip(messages, map(encode, messages), strict=True)
-        ]
+        keys = []
+        for message in messages:
+            keys.append(key := digest(data := encode(message)))
+            if key not in self._message_keys:
+                self._message_keys.add(key)
+                role = str(message.get("role"))
+                self.write("messages", {"message_key": key, "role": role, "body": data.decode()})
+        return keys
 
-    def _tools(self, tools: Any) -> int | None:
-        if not tools:
-            return None
-        data = encode(tools)
-        return self._keys["tool_lists"].get(data) or self._share("tool_lists", data)
-
-    def _share(self, table: str, data: bytes, **more: str) -> int:
-        key = self._keys[table][data] = digest(data)
-        self.write(table, {SHARED_TABLES[table]: key, "body": data.decode(), **more})
-        return key
+    def _tools(self, request: Request) -> tuple[int | None, Container[str]]:
+        """The key of the request's list of tools, and the names that it offers."""
+        if not (tools := request.body.get("tools")):
+            return None, toolset(request.tools or []).tools
+        key = digest(data := encode(tools))
+        if key not in self._names:
+            self._names[key] = toolset(tools).tools
+            self.write("tool_lists", {"tools_key": key, "body": data.decode()})
+        return key, self._names[key]
 
     def _deployment(self, record: Json) -> int:
         # A parser that is null is known to be none. Any other field that is null is unknown.

@@ -1,18 +1,20 @@
 """A verdict as rows of `judged_verdicts`, `calls` and `violations`."""
 
-from forensics.domain.exchange import Call, Exchange, Json
+from collections.abc import Container
+
+from forensics.domain.exchange import Call, Json
 from forensics.domain.values import dotted
 from forensics.domain.verdict import Verdict, Violation
 from forensics.domain.version import __version__
 from forensics.schemas.expectations import names_of
-from forensics.schemas.tools import toolset
 from forensics.store.encoding import as_text
 
 
-def verdict_tables(verdict: Verdict, exchange: Exchange) -> list[tuple[str, Json]]:
+def verdict_tables(
+    verdict: Verdict, expected: Json | None, offered: Container[str]
+) -> list[tuple[str, Json]]:
     """Each row with the name of its table."""
-    offered = toolset(exchange.request.tools).tools if exchange.request.tools else {}
-    due = exchange.expected["calls"] if exchange.expected else ()
+    due = expected["calls"] if expected else ()
     delivered = verdict.delivered or ()
     sides = {
         "delivered": delivered,

@@ -1,5 +1,6 @@
 """A pool of worker processes that is safe to start from a script, a notebook or a thread."""
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -19,7 +20,7 @@ Result = TypeVar("Result")
 @contextmanager
 def process_pool(workers: int) -> Iterator[Executor]:
     """Workers are spawned, never forked: DuckDB and Jupyter run threads, and Windows cannot fork."""
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _collect_seldom)
     # A spawned worker runs the caller's script again unless it finds no main module to import.
     main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
     try:
@@ -31,6 +32,11 @@ def process_pool(workers: int) -> Iterator[Executor]:
         yield pool
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _collect_seldom() -> None:
+    """Decoding JSON makes many containers and no cycles, so most collections find nothing."""
+    gc.set_threshold(100_000)
 
 
 def cores() -> int:

@@ -18,7 +18,7 @@ _BOS = re.compile(
 )
 _NONE = re.compile(r"None(?<![\w ,:(=\[]None)(?![\w ,.])|None(?<=[>\n]None)")
 _PARTS_REPR = re.compile(r"\[\{'(?:type': 'text'|text': )")
-_QUOTED_OBJECT = re.compile(r'(?<!\\)"\{(?:\\n|\s)*+\\"(?:[^"\\]|\\.)*+"')
+_QUOTED_OBJECT = re.compile(r'"\{(?<!\\"\{)(?:\\n|\s)*+\\"(?:[^"\\]|\\.)*+"')
 _DOUBLED_BRACES = re.compile(r'\{\{\s*"\w+":')
 _UNCLOSED_THINKING = re.compile(r"<think>(?:(?!</?think>).)*+(?!</think>)", re.S)
 _TURN_ENDS = tuple(token for token in END_OF_TURN if token not in ("<|observation|>", "</s>"))

@@ -1,0 +1,34 @@
+"""Most calls are valid, and jsonschema-rs can say so forty times sooner than jsonschema.
+
+Only its "valid" is believed, and only for schemas on which the two agree and the work is bounded.
+Every violation, and every other schema, is jsonschema's.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import jsonschema_rs
+
+# References can multiply the work, and the two libraries differ on patterns and on decimals.
+_NOT_PLAIN = re.compile(
+    r'"(?:\$\w*[rR]ef|\$id|pattern|patternProperties|multipleOf|unevaluated\w+)":'
+)
+
+
+def quick_check(schema: Any, written: str) -> Callable[[Any], bool] | None:
+    """A test that arguments are surely valid, if the schema is plain and itself valid."""
+    if not isinstance(schema, dict) or _NOT_PLAIN.search(written):
+        return None
+    try:
+        validator = jsonschema_rs.Draft202012Validator(schema, validate_formats=False, offline=True)
+    except ValueError:
+        return None
+
+    def is_surely_valid(arguments: Any) -> bool:
+        try:
+            return validator.is_valid(arguments)
+        except ValueError:  # a value that it cannot take in
+            return False
+
+    return is_surely_valid
