@@ -2,6 +2,8 @@
 
 import difflib
 import math
+import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,9 +21,12 @@ _REQUEST = ("messages", "tools", "tool_choice", "temperature", "max_tokens", "st
 _MESSAGE = ("content", "reasoning", "tool_calls", "finish_reason")
 _USAGE = ("prompt_tokens", "completion_tokens")
 _DEPLOYMENT = DEPLOYMENT_FIELDS[1:]
+_FLAT_ANSWER = {"content", "tool_calls"}
 TARGETS = (*_RECORD, *_REQUEST, *_MESSAGE, *_USAGE, *_DEPLOYMENT)
 # Text that stays as it is, even where it looks like JSON or a number.
 _TEXT = ("id", "conversation_id", "prompt", "raw_output", "chat_template", "reference_template")
+_DECIMAL_COMMA = re.compile(r"-?\d,\d{1,2}|0,\d+")
+_THOUSANDS = re.compile(r"(?<=\d)[,.'’ ](?=\d{3})")
 
 
 def checked_mapping(columns: Mapping[str, str] | None) -> dict[str, str]:
@@ -54,7 +59,9 @@ def from_row(row: Mapping[str, Any]) -> Json:
 def mapped(item: Json, columns: Mapping[str, str], found: set[str]) -> Json:
     """The item under native keys. The columns that it has are added to `found`."""
     if not columns:
-        return item
+        if "request" in item or "messages" not in item or not item.keys() & _FLAT_ANSWER:
+            return item
+        columns = {"messages": "messages"}  # the other flat columns have native names too
     values = {target: _get(item, source) for target, source in columns.items()}
     values = {target: value for target, value in values.items() if value not in (None, "")}
     if not values:  # a log of another kind, loaded beside the team's own
@@ -114,19 +121,25 @@ def _put(record: Json, target: str, value: Any) -> None:
         record[step] = dict(as_object(record.get(step)))
         record = record[step]
     if isinstance(value, str) and last not in _TEXT:
-        value = _typed(value) if parents == ["request"] and last != "stop" else unpacked(value)
+        value = request_field(last, value) if parents == ["request"] else unpacked(value)
     if target == "deployment" and isinstance(value, str):
         value = {"name": value}
     record[last] = value
 
 
-def _typed(cell: str) -> Any:
-    """A request's setting that a table holds as text."""
-    text = cell.strip().lower()
-    if text in ("true", "false"):
-        return text == "true"
+def request_field(name: str, cell: Any) -> Any:
+    """A field of a request, which a table may hold as text."""
+    if not isinstance(cell, str) or name in ("model", "stop") or len(cell) > 100:
+        return unpacked(cell)
+    text = unicodedata.normalize("NFKC", cell).strip().lower()
+    if text in ("true", "false", "t", "f", "yes", "no"):
+        return text in ("true", "t", "yes")
+    if name.endswith("tokens"):  # a count, so any mark in it groups thousands
+        text = _THOUSANDS.sub("", text)
+    elif _DECIMAL_COMMA.fullmatch(text):
+        text = text.replace(",", ".")
     try:
-        number = float(text.replace(",", ".") if text.startswith("0,") else text)
+        number = float(text)
     except ValueError:
         return unpacked(cell)
     if not math.isfinite(number):

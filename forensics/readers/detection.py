@@ -29,14 +29,15 @@ NEVER_LOGS = (
 )  # fmt: skip
 _HEAD_LINES, _HEAD_BYTES = 20_000, 2**21
 _OPENS_AN_ARRAY = re.compile(rb"\s*\[\s*(?:\{|$)")
-# What lies beside logs and is none: a saved experiment, K2-Vendor-Verifier's summary, BFCL's
-# scores, llama.cpp's /props.
+_EXPERIMENT = re.compile(rb'\s*\{\s*"recorded_experiment"')
+# What lies beside logs and is none: K2-Vendor-Verifier's summary, BFCL's scores, llama.cpp's /props.
 _COMPANION = re.compile(
-    rb"""\s*\{\s*(?: "recorded_experiment" | "model":[^,]*,\s*"success_count"
-                  | "accuracy":[^,]*,\s*"correct_count" | "default_generation_settings" )""",
+    rb"""\s*\{\s*(?: "model":[^,]*,\s*"success_count" | "accuracy":[^,]*,\s*"correct_count"
+                  | "default_generation_settings" )""",
     re.VERBOSE,
 )
-_NATIVE_KEY = re.compile(rb'"(?:request|response|raw_output)"\s*:')
+_NATIVE_KEY = re.compile(rb'"(?:request|response|raw_output)"\s*:\s*["{]')
+_LIST_OF_A_LOG = re.compile(rb'"(?:resourceSpans|resourceLogs|messages)\\?"\s*:\s*\[')
 
 
 def detect(path: Path, name: str, options: ReadOptions, named: bool) -> Source:
@@ -49,7 +50,10 @@ def detect(path: Path, name: str, options: ReadOptions, named: bool) -> Source:
         return Source(path, name, "unknown", first_line=f"(cannot be opened: {error.strerror})")
     except Unreadable as error:
         return Source(path, name, "unknown", first_line=f"({error})")
-    if not head or _COMPANION.match(b"".join(line[:200] for _, line in head[:5])):
+    start = b"".join(line[:200] for _, line in head[:5])
+    if _EXPERIMENT.match(start):
+        return Source(path, name, "experiment")
+    if not head or _COMPANION.match(start):
         return Source(path, name, "unknown")
     if head[0][1].startswith(b"PAR1"):
         return Source(path, name, "parquet")
@@ -101,14 +105,14 @@ def _layout(lines: list[Line], options: ReadOptions) -> str:
     text = b"".join(line for _, line in lines)
     is_array = _OPENS_AN_ARRAY.match(lines[0][1]) is not None
     is_document = is_array or lines[0][1].strip() == b"{"
-    if not is_array and (layout := _layout_of_lines(lines, options, is_document)):
-        return layout
     is_json = is_array or text.lstrip().startswith(b"{")
+    server = next((name for name, log in SERVERS.items() if log.signs.search(text)), None)
     if not is_json and tables.find_header(lines[:1], options.columns):
         return "csv"
-    for name, server in SERVERS.items():
-        if not is_document and server.signs.search(text):
-            return name
+    if server and not is_json:  # a prompt in a server's log may have lines of JSON
+        return server
+    if not is_document and (layout := _layout_of_lines(lines, options) or server):
+        return layout
     if is_sse(text[:4000].decode(errors="replace")):
         return "events"
     if not is_json:
@@ -121,9 +125,9 @@ def _layout(lines: list[Line], options: ReadOptions) -> str:
     return "unknown"
 
 
-def _layout_of_lines(lines: list[Line], options: ReadOptions, is_document: bool) -> str | None:
+def _layout_of_lines(lines: list[Line], options: ReadOptions) -> str | None:
     """The layout, if some line is a whole item by itself."""
-    for _, line in () if is_document else lines:
+    for _, line in lines:
         if line.lstrip(b" \t\x1e").startswith(b"{"):
             with suppress(BadRecord):
                 for item in inner_items(parse_json(line.strip(b"\x1e")))[:1]:
@@ -151,4 +155,4 @@ def _holds_records(lines: list[Line], options: ReadOptions) -> bool:
 
 def _is_a_long_log(lines: list[Line], text: bytes) -> bool:
     goes_on = len(text) > _HEAD_BYTES or lines[-1][0] > _HEAD_LINES // 2 or len(lines) == 1
-    return goes_on and re.search(rb'"(?:resourceSpans|resourceLogs|messages)\\?"', text) is not None
+    return goes_on and _LIST_OF_A_LOG.search(text) is not None

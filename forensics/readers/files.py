@@ -77,7 +77,8 @@ def _wide_encoding(head: bytes) -> str | None:
 
 
 def _ends_lines_with_cr(head: bytes) -> bool:
-    return b"\r" in head[:-1] and b"\n" not in head
+    first_line = head.partition(b"\n")[0]
+    return b"\r" in first_line.rstrip(b"\r")
 
 
 def decoded_text(data: bytes) -> str:

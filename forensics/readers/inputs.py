@@ -57,7 +57,7 @@ def gathered(logs: Sequence[Any], options: ReadOptions, tell: Tell) -> Iterator[
     paths, tables = _sort_out(logs)
     with ExitStack() as stack:
         found = list(_detected(paths, options, stack))
-        sources = [source for source, _ in found if source.layout not in ("unknown", "reference")]
+        sources = [source for source, _ in found if source.is_log]
         skipped = [(source, named) for source, named in found if source.layout == "unknown"]
         if not sources and not tables:
             raise NothingToRead(_why_nothing([source for source, _ in found], paths))
@@ -111,7 +111,7 @@ def _detected(
 
 def _copied(pipe: IO[bytes], stack: ExitStack) -> Path:
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="forensics-"))
-    copy = Path(folder, "input", "results")
+    copy = Path(folder, "piped", "piped")  # a benchmark's run is named by its file or its folder
     copy.parent.mkdir()
     with copy.open("wb") as file:
         shutil.copyfileobj(pipe, file)

@@ -2,7 +2,9 @@
 
 import difflib
 import json
+import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +13,7 @@ from typing import Any
 from forensics.domain.errors import BadArgument, BadRecord
 from forensics.domain.exchange import Json
 from forensics.domain.values import storable
+from forensics.readers.columns import request_field
 from forensics.readers.files import decoded_text
 from forensics.readers.record import DEPLOYMENT_FIELDS, to_deployment, whole_number
 from forensics.readers.tokens import find_tokenizer
@@ -70,7 +73,7 @@ def read_options(
 
 def _read_file(path: Path) -> Json:
     try:
-        text = decoded_text(path.read_bytes())
+        text = re.sub(r"\r\n?", "\n", decoded_text(path.read_bytes()))
         value = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
     except OSError as error:
         raise BadArgument(f"The deployment file {path} cannot be read: {error.strerror}.") from None
@@ -96,12 +99,23 @@ def _checked(given: Json, place: str, folder: Path) -> Json:
             if template.special_tokens:
                 fields.setdefault("special_tokens", template.special_tokens)
         else:
-            fields[key] = value.strip() if isinstance(value, str) else storable(value)
+            fields[key] = _as_meant(key, value)
     try:
         to_deployment(fields)
     except BadRecord as error:
         raise BadArgument(f"{place}: {error}.") from None
     return fields
+
+
+def _as_meant(key: str, value: Any) -> Any:
+    """A value that a person typed: a flag in any case or width, a sampling value in quotes."""
+    if key == "generation_config" and isinstance(value, Mapping):
+        return {name: request_field(name, storable(one)) for name, one in value.items()}
+    if not isinstance(value, str):
+        return storable(value)
+    if key == "engine" or key.endswith("_parser"):
+        return unicodedata.normalize("NFKC", value).strip(" .").lower()
+    return value.strip()
 
 
 def _problem(key: str, value: Any) -> str | None:

@@ -124,8 +124,7 @@ def to_deployment(given: Json) -> Deployment:
         elif key == "max_model_len":
             values[key] = whole_number(value)
         elif key.endswith("_parser"):
-            is_none = not value or str(value).lower() == NO_PARSER
-            values[key] = NO_PARSER if is_none else _text(value)
+            values[key] = str(value).lower() if value else NO_PARSER
         elif value not in (None, False, ""):
             values[key] = _text(value)
     return Deployment(**values)

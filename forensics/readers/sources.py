@@ -24,7 +24,10 @@ _TOO_LONG = f"the line is longer than {MAX_LINE_BYTES // 2**20} MiB; only its st
 
 @dataclass(frozen=True)
 class Source:
-    """`layout` is lines, document, events, csv, parquet, reference, a server's name, or unknown."""
+    """A log's `layout` is lines, document, events, csv, parquet or a server's name.
+
+    Other files are a reference (BFCL's questions and answers), a saved experiment, or unknown.
+    """
 
     path: Path
     name: str
@@ -32,6 +35,10 @@ class Source:
     wrapped: bool = False
     first_line: str = ""
     startup: Json | None = None  # a server's deployment, from another file of its log
+
+    @property
+    def is_log(self) -> bool:
+        return self.layout not in ("reference", "experiment", "unknown")
 
     @property
     def splittable(self) -> bool:

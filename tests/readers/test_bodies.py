@@ -75,6 +75,10 @@ PACKINGS = {
         "response": {"status": 200, "body": response(BAD)},
     },
     "flat": request() | {"response": response(BAD)},
+    "flat answer": request() | {"tool_calls": [call(BAD)], "finish_reason": "tool_calls"},
+    "transcript": request(
+        messages=[*request()["messages"], response(BAD)["choices"][0]["message"]]
+    ),
     "sse": {"req": request(), "body": sse(*CHUNKS)},
     "sse with comments and CRLF": {
         "req": request(),

@@ -43,7 +43,7 @@ SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=6
 def records_in(path):
     """How many records a load would store. This is all of a load but the database."""
     source = detect(path, path.name, OPTIONS, named=True)
-    if source.layout in ("unknown", "reference"):
+    if not source.is_log:
         return 0
     return sum(batch.records for batch in to_batches(read_source(source, OPTIONS), OPTIONS, ()))
 

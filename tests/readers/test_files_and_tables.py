@@ -26,6 +26,9 @@ from reader_samples import (
 
 import forensics
 from forensics.readers import documents, files
+from forensics.readers.detection import detect
+from forensics.readers.options import ReadOptions
+from forensics.readers.sources import read_source
 
 RECORDS = [exchange("å"), exchange("b", BAD)]
 CLEAN = {"å": "ok", "b": "schema_mismatch"}
@@ -49,6 +52,9 @@ SAVED = {
         *({"log": line, "stream": "stdout"} for line in LINES.splitlines(keepends=True))
     ),
     "CSV": CSV,
+    "CSV with CR, and LF in a cell": (
+        pd.DataFrame(CELLS).assign(note="a\nb").to_csv(lineterminator="\r", quoting=1)
+    ),
     "CSV under a title": (
         "Export of Monday\n\n" + pd.DataFrame(CELLS).rename(columns=str.title).to_csv(sep=";")
     ),
@@ -57,8 +63,17 @@ SAVED = {
 
 @pytest.mark.parametrize("way", SAVED)
 def test_a_file_is_read_however_it_was_saved(tmp_path, way):
-    case = forensics.load(write(tmp_path / "log", SAVED[way]))
-    assert (outcomes(case), rejected(case)) == (CLEAN, [])
+    source = detect(write(tmp_path / "log", SAVED[way]), "log", ReadOptions(), named=True)
+    found = [forensics.diagnose(entry.record) for entry in read_source(source, ReadOptions())]
+    assert [(verdict.id, verdict.outcome) for verdict in found] == list(CLEAN.items())
+
+
+def test_settings_in_a_spreadsheets_spelling(tmp_path):
+    row = {"messages": json.dumps(request()["messages"]), "raw_output": raw()}
+    row |= {"stream": "FALSE", "temperature": "0,7", "max_tokens": "2.048"}
+    case = forensics.load(write(tmp_path / "log.csv", pd.DataFrame([row]).to_csv(sep=";")))
+    found = case.sql("SELECT stream, temperature, max_tokens FROM exchanges")
+    assert found.values.tolist() == [[False, 0.7, 2048]]
 
 
 def test_odd_values_are_read_and_broken_lines_are_rejected_with_their_reasons(tmp_path):
@@ -150,12 +165,13 @@ def test_other_files_in_a_folder_are_skipped_with_a_note(tmp_path, capsys):
         "log": LINES,
         "README.md": "# Logs",
         "notes.txt": "Hello",
+        "vocab.json": json.dumps({"vocab": {"request": 7, "messages": 8}}),
         ".hidden": LINES,
     }.items():
         write(tmp_path / name, content)
     assert outcomes(forensics.load(tmp_path)) == CLEAN
     said = capsys.readouterr().err
-    assert "no known kind: notes.txt" in said
+    assert "no known kind: notes.txt, vocab.json" in said
     assert "not a log: README.md" in said
 
 
@@ -208,7 +224,7 @@ def test_a_misspelt_mapping_is_refused(mapping, message):
 
 
 def test_a_deployment_file_fills_in_only_what_the_log_leaves_out(tmp_path):
-    text = 'engine = "vllm"\ntool_parser = "hermes"\n[deployments.edge]\nengine = "ollama"\n'
+    text = 'engine = "vllm"\ntool_parser = "Hermes"\n[deployments.edge]\nengine = "ollama"\n'
     file = write(tmp_path / "deployment.toml", text.encode("utf-16"))
     records = [
         exchange("a", deployment={"name": "prod", "tool_parser": None}),

@@ -19,13 +19,17 @@ from forensics.readers.entry import (
 )
 
 _NO_CONTENT = "this generation has no input or output; export with the `io` field group"
+_TYPES = (
+    "GENERATION", "SPAN", "EVENT", "AGENT", "TOOL", "CHAIN", "RETRIEVER", "EVALUATOR", "EMBEDDING",
+    "GUARDRAIL",
+)  # fmt: skip
 _RESPONSES_ITEMS = ("message", "reasoning", "function_call", "function_call_output")
 
 
 def is_langfuse(item: Json) -> bool:
     if "trace_id" not in item and "traceId" not in item:
         return False
-    return str(item.get("type")).isupper() and "request" not in item
+    return item.get("type") in _TYPES and "request" not in item
 
 
 def read_langfuse(item: Json) -> Iterator[Json]:

@@ -7,7 +7,8 @@ from forensics.domain.errors import BadRecord
 from forensics.domain.exchange import Json
 from forensics.readers.apis.bodies import exchange_record, is_request, is_response
 from forensics.readers.apis.stream import is_stream
-from forensics.readers.entry import as_object, first_of, objects, present, unpacked
+from forensics.readers.columns import request_field
+from forensics.readers.entry import as_object, completion, first_of, objects, present, unpacked
 from forensics.readers.record import DEPLOYMENT_FIELDS, to_time, whole_number
 
 # Each in the order in which they are tried. The value's shape decides, not the name alone.
@@ -50,7 +51,7 @@ def read_pair(item: Json) -> Iterator[Json]:
     rest = {key: value for key, value in item.items() if key not in (request_key, response_key)}
     request = item[request_key] if request_key else None
     if request is None and "messages" in item:
-        request = {key: unpacked(rest.pop(key)) for key in _REQUEST_FIELDS if key in rest}
+        request = {key: request_field(key, rest.pop(key)) for key in _REQUEST_FIELDS if key in rest}
     if "timestamp" not in rest:
         rest["timestamp"] = _other_time(item)
     if "deployment" not in rest:
@@ -120,5 +121,12 @@ def is_body(item: Json) -> bool:
 
 
 def read_body(item: Json) -> Iterator[Json]:
-    """A request or a response by itself."""
-    yield exchange_record(None, item) if is_response(item) else exchange_record(item, None)
+    """A request or a response by itself, or a transcript that ends with the model's calls."""
+    messages = objects(item.get("messages"))
+    if is_response(item):
+        yield exchange_record(None, item)
+    elif messages and messages[-1].get("role") == "assistant" and messages[-1].get("tool_calls"):
+        request = item | {"messages": messages[:-1]}
+        yield exchange_record(request, completion(messages[-1], None), id=item.get("id"))
+    else:
+        yield exchange_record(item, None)
