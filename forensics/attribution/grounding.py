@@ -15,6 +15,7 @@ from forensics.formats.declared import branches, schema_at
 
 _DATE_OR_TIME = re.compile(r"\d{4}-\d\d-\d\d|\d\d?:\d\d")
 _PLACEHOLDER = re.compile(r"<[\w -]+>|\{\{?[\w -]+\}\}?|(?i:your[_ -][\w -]+|string|unknown|x{3,})")
+_REST_OF_WORD = re.compile(r"[A-Za-z0-9]{1,2}(?![A-Za-z0-9])")
 _MAX_COMPARED = 20
 
 
@@ -106,8 +107,10 @@ def _closest_stretch(text: str, written: str) -> str:
     start, end = block.a - block.b, block.a - block.b + len(written)
     # Letters may have been added or lost on either side of the part that matches.
     slack = range(-3, 4) if len(written) < 100 else range(1)
-    stretches = (text[max(0, start + a) : end + b] for a in slack for b in slack)
-    return max(stretches, key=lambda stretch: resemblance(stretch, written))
+    spans = ((max(0, start + a), min(end + b, len(text))) for a in slack for b in slack)
+    start, end = max(spans, key=lambda span: resemblance(text[span[0] : span[1]], written))
+    rest_of_word = _REST_OF_WORD.match(text, end) if text[end - 1 : end].isalnum() else None
+    return text[start : rest_of_word.end() if rest_of_word else end]
 
 
 def resemblance(one: object, other: object) -> float:

@@ -7,6 +7,7 @@ from greenhouse import (
     AFTER_PROBE,
     ASK,
     HERMES,
+    MINIMAX,
     OPEN,
     READ,
     READING,
@@ -14,6 +15,7 @@ from greenhouse import (
     TEMPLATE,
     TOOLS,
     made,
+    minimax,
     said,
     templated,
 )
@@ -66,6 +68,14 @@ def test_a_format_that_we_cannot_read_raises_no_alarm():
     )
     assert (verdict.outcome, verdict.attempted) == ("ok", None)
     assert "parser" in verdict.unchecked
+
+
+def test_the_dots_in_an_example_are_no_flaw_to_copy():
+    def with_dots(name, arguments):
+        return minimax(name, arguments).replace("</invoke>", "...\n</invoke>")
+
+    unquoted = minimax(*OPEN).replace('"house"', "house")
+    assert judged(MINIMAX, prompt=chatml(ASK, TOOLS, with_dots), **said(unquoted)).cause == "model"
 
 
 def test_a_second_cause_that_would_remain_is_named():

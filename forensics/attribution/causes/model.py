@@ -52,7 +52,7 @@ def foreign_format(facts: Facts, problem: Problem) -> Diagnosis | None:
     assert problem.attempt
     if problem.kind == "malformed" and not problem.attempt.has("unmarked", "fenced", "stripped"):
         return None
-    own = [f"Its own format is {format.title}." for format in facts.own_formats[:1]]
+    own = [f"The model's own format is {format.title}." for format in facts.own_formats[:1]]
     advice = (
         'Show one call in the right format in the system prompt, or send `"tool_choice":'
         ' "required"`.'

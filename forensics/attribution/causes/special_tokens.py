@@ -53,7 +53,7 @@ def _holds_hollow_marker(text: str, formats: list[Format]) -> bool:
 def _signs_of_stripping(facts: Facts, attempt: Attempt, formats: list[Format]) -> Iterator[str]:
     text, billed = facts.text, facts.completion_tokens or 0
     if attempt.has("stripped") or _holds_hollow_marker(text, formats):
-        yield "What is left is the format's own text, less its markers."
+        yield "Special tokens that are skipped in decoding leave exactly this."
     if re.fullmatch(r"\n[{<].*[}>]\n", text, re.S):
         yield "The line breaks that stand inside the markers are still there."
     shows_all = facts.has_raw or (facts.response is not None and not facts.response.reasoning)

@@ -102,8 +102,8 @@ def sampling_or_model(facts: Facts, problem: Problem) -> Diagnosis | None:
 def never_answered(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The server logged the request and no output."""
     why = (
-        "vLLM logs nothing when a response has neither content nor calls, as when thinking takes"
-        " the whole budget or swallows the call; a crash looks the same."
+        "A server may log nothing when a response has neither content nor calls, as when thinking"
+        " takes the whole budget or swallows the call; a crash looks the same."
     )
     return _between(
         ("decoding", "parser"),

@@ -5,7 +5,7 @@ from forensics.attribution.mechanism import Diagnosis, mechanism
 from forensics.attribution.phrases import any_of
 from forensics.attribution.problem import WRITING, Problem
 from forensics.domain.messages import calls_of, earlier_calls, said_by
-from forensics.domain.quoting import quote
+from forensics.domain.quoting import as_json, quote
 from forensics.domain.values import decoded_or
 
 _ABOUT_MESSAGES = any_of(r"tool|role|function|order|internal")
@@ -74,9 +74,10 @@ def broken_history(facts: Facts, problem: Problem) -> Diagnosis | None:
             continue
         encoded_twice = call.readable and isinstance(decoded_or(call.arguments), dict)
         if refused or (copied and encoded_twice):
+            fault = "are encoded twice" if encoded_twice else "are no JSON object"
             evidence = (
-                f"The request's earlier call to {facts.named(call.name)} has the arguments"
-                f" {quote(call.arguments)}, which do not decode to an object."
+                f"The arguments of the request's earlier call to {facts.named(call.name)} {fault}:"
+                f" {quote(as_json(call.arguments) if encoded_twice else call.arguments)}."
             )
             fix = "Send `arguments` back as one JSON object, encoded once; `{}` if there are none."
             return Diagnosis(

@@ -46,8 +46,8 @@ def mend(
         fix = f"{advice} Ollama builds the prompt from {use_template(deployment)}."
     elif encoder := encoder_of(deployment):
         fix = (
-            f"{advice} These prompts come from {encoder}, so a Jinja template changes nothing:"
-            " try another version of the engine, or report it."
+            f"These prompts come from {encoder}, so a Jinja template changes nothing. Try another"
+            " version of the engine, or report it."
         )
         return Diagnosis(fix, "none_known", seen, evidence)
     else:

@@ -17,7 +17,7 @@ from forensics.formats.attempt import Attempt
 from forensics.formats.identify import alike
 
 _ID_TOO_LONG = any_of(r"call.?ids?\b(?s:.*)(?:length|\b9\b|nine)")
-_PLACEHOLDER_FAULT = any_of("expecting value", "not a literal", "the text ends")
+_PLACEHOLDER_FAULT = any_of("expecting value", "the text ends")
 _ESCAPES = (re.compile(r"&(?:#\d+|quot|amp|lt|gt);"), re.compile(r"\\u(?!00[0-7])[0-9a-f]{4}"))
 _NUMBERED_ID = re.compile(r"functions\..+:\d+")
 
@@ -109,23 +109,29 @@ def _misprint(facts: Facts, problem: Problem, prompt: str) -> Attempt | None:
         or not all(isinstance(c.arguments, dict) for c in earlier)
     ):
         return None
-    faults = {defect.message for defect in problem.attempt.defects} if problem.attempt else set()
+    faults = _faults(problem.attempt, facts.text) if problem.attempt else set()
     arguments = problem.call.arguments if problem.call else None
     # Keys that no earlier call had in the request, such as a wrapper around the real ones.
     strays = set(arguments) if isinstance(arguments, dict) else set()
     strays -= {key for call in earlier for key in call.arguments}
     for printed in facts.format.syntax.scan(prompt, 0, facts.schemas):
         text = prompt[printed.start : printed.end]
-        shared = faults & {defect.message for defect in printed.defects}
+        shared = faults & _faults(printed, prompt)
         if any(printed.name == call.name for call in earlier):
             wrapped = isinstance(printed.arguments, dict) and strays & set(printed.arguments)
             is_model = bool(shared or wrapped)
         else:
-            # An example's placeholders are no fault, nor is a marker that is only mentioned.
-            is_model = "name" in text and any(not _PLACEHOLDER_FAULT.search(one) for one in shared)
+            # An example's placeholders are no fault, and only JSON tells them from real ones.
+            is_example = "name" in text and not facts.format.syntax.server_writes_json
+            is_model = is_example and any(not _PLACEHOLDER_FAULT.search(one) for one, _ in shared)
         if is_model and text[:60] not in conversation(facts):
             return printed
     return None
+
+
+def _faults(attempt: Attempt, text: str) -> set[tuple[str, str]]:
+    """Each defect's message, and the character at which it starts."""
+    return {(one.message, text[one.start : one.start + 1]) for one in attempt.defects}
 
 
 @mechanism("template", "different", "schema", "tool_failed")

@@ -55,6 +55,10 @@ def rendering_raises(facts: Facts, problem: Problem) -> Diagnosis | None:
         advice = "Give the model a template that has a place for tools."
     else:
         advice = "Change the part of the template that the message names."
+        if facts.rendering:
+            evidence.append(
+                "It renders for us, so the server's Jinja or its messages differ from ours."
+            )
     # A reference cures it only if the served template fails for us too.
     return mend(facts, advice, evidence, certain, (lambda prompt: True) if ours else None)
 
