@@ -55,17 +55,22 @@ class Results:
                 yield arm | {key: one[key] for key in _CONCLUDED}
 
 
+def rate_of(arm: Json) -> Rate:
+    return Rate(arm["failures"], arm["runs"] - arm["unchecked"])
+
+
 def _summed(runs: list[Json]) -> Json:
-    """`tokens` is the mean, and `seconds` the median: a cold prompt cache makes outliers."""
+    """The rate is of the checked runs. `seconds` is a median, since a cold cache makes outliers."""
     answered = [run for run in runs if run["outcome"]]
-    rate = Rate(sum(run["outcome"] not in ("ok", UNCHECKED) for run in answered), len(answered))
+    checked = [run["outcome"] for run in answered if run["outcome"] != UNCHECKED]
+    rate = Rate(len(checked) - checked.count("ok"), len(checked))
     tokens = [run["completion_tokens"] for run in answered if run["completion_tokens"] is not None]
     return {
         **{key: runs[0][key] for key in ("exchange", "id", "arm", "change")},
         "failures": rate.count,
-        "unchecked": sum(run["outcome"] == UNCHECKED for run in answered),
-        "runs": rate.total,
-        "rate": rate.share if answered else None,
+        "unchecked": len(answered) - len(checked),
+        "runs": len(answered),
+        "rate": rate.share if checked else None,
         "low": rate.interval[0],
         "high": rate.interval[1],
         "tokens": fmean(tokens) if tokens else None,

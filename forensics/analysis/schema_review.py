@@ -15,7 +15,7 @@ from typing import Any
 from forensics.analysis.tool_usage import Version, confusions, versions
 from forensics.domain.errors import BadArgument
 from forensics.domain.exchange import Json
-from forensics.domain.quoting import as_json, code, count, listed, quote_value
+from forensics.domain.quoting import as_json, code, count, listed, quote
 from forensics.domain.values import Path as Place
 from forensics.domain.values import dotted, leaves
 from forensics.engines.grammars.backend import BYTES, Backend
@@ -257,7 +257,7 @@ def _smaller(version: Version) -> tuple[Json, list[Json]]:
             remarks.append(_remark(version, "never_used", sentence, place))
         elif choices := _choices(version, key, declared):
             declared["enum"] = sorted(choices)
-            values = listed([quote_value(value) for value in sorted(choices)])
+            values = listed([quote(value) for value in sorted(choices)])
             sentence = (
                 f"{code(key)} is free text, and {choices.total():,} calls gave it only {values}."
             )

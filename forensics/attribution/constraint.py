@@ -13,6 +13,19 @@ _LEVELS: dict[str, Level] = {
     "1": "function",
     "2": "parameter",
 }
+_ANSWER_SHAPES = ("response_format", "structured_outputs", "guided_json", "json_schema", "format")
+
+
+def answer_shape(facts: Facts) -> str | None:
+    """The request's field that holds the whole answer to a shape."""
+    for field in _ANSWER_SHAPES:
+        wanted = facts.request.body.get(field)
+        is_free = field == "response_format" and (
+            not isinstance(wanted, dict) or wanted.get("type") in (None, "text", "structural_tag")
+        )
+        if wanted and not is_free:
+            return field
+    return None
 
 
 def strict_level(facts: Facts) -> Level | None:

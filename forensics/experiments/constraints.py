@@ -15,7 +15,7 @@ from forensics.experiments.grammar_check import check_exchange
 from forensics.readers.record import to_exchange
 from forensics.store.database import Database, rows
 from forensics.store.records import each_record
-from forensics.store.spool import stage
+from forensics.store.staging import stage_like
 
 COLUMNS = (
     "exchange",
@@ -72,10 +72,8 @@ def check_constraints(
         checks = list(_checks(database, backends, progress))
     with database.writing() as connection:
         connection.execute("DELETE FROM grammar_checks")
-        described = rows(connection, "DESCRIBE grammar_checks")
-        columns = ", ".join(f"{one['column_name']} {one['column_type']}" for one in described)
-        stage(connection, "checked", checks, columns)
-        connection.execute("INSERT INTO grammar_checks BY NAME FROM checked")
+        stage_like(connection, "grammar_checks", checks)
+        connection.execute("INSERT INTO grammar_checks FROM staged")
         return rows(
             connection,
             f"""SELECT {", ".join(COLUMNS)} FROM grammar_checks

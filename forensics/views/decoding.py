@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from forensics.analysis.arm_rates import Results
+from forensics.analysis.arm_rates import Results, rate_of
 from forensics.attribution.facts import Facts
 from forensics.domain.exchange import Json
 from forensics.domain.finding import Rate
@@ -101,7 +101,7 @@ def _examples(database: Database, checks: list[Json]) -> list[tuple[Json, Pieces
     kinds: dict[tuple[object, ...], Json] = {}
     for row in checks:
         if row["position"] is not None and (row["healthy_refused"] or row["blocked_at"] != "never"):
-            kind = (row["healthy_refused"], row["refused_at"], row["outcome"], row["format"])
+            kind = (row["healthy_refused"], row["refused_at"], row["outcome"], row["cause"])
             kinds.setdefault(kind, row)
     risks = [row for row in kinds.values() if row["healthy_refused"]][: MOST_EXAMPLES // 3]
     faults = [row for row in kinds.values() if not row["healthy_refused"]]
@@ -146,8 +146,7 @@ def exchanges_of(results: Results) -> list[Json]:
         own = runs[arm["exchange"], arm["arm"], arm["change"]]
         ((text, _),) = Counter(run["text"] or "" for run in own).most_common(1)
         error = next((run["error"] for run in own if run["error"]), None)
-        rate = Rate(arm["failures"], arm["runs"])
         arms.setdefault(arm["exchange"], []).append(
-            arm | {"failed": rate, "text": mask_in_place(text)[:600], "error": error}
+            arm | {"failed": rate_of(arm), "text": mask_in_place(text)[:600], "error": error}
         )
     return [row | {"arms": arms.get(row["exchange"], [])} for row in results.conclusions]

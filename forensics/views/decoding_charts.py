@@ -4,8 +4,8 @@ from typing import Any
 
 import altair as alt
 
+from forensics.analysis.arm_rates import rate_of
 from forensics.domain.exchange import Json
-from forensics.domain.finding import Rate
 from forensics.views.charts import nothing, titled
 from forensics.views.text import COLOURS
 from forensics.views.vega import INK, offline, values
@@ -16,7 +16,10 @@ MOST_EXCHANGES = 12
 def _rates(rows: list[Json], line: str, panel: str, width: int) -> alt.FacetChart:
     """A dot and an interval on each line, in panels one above the other."""
     share = alt.Axis(format="%", title="failed, with the 95% interval", tickCount=5)
-    base = alt.Chart().encode(y=alt.Y(f"{line}:N", sort=None, title=None), tooltip="label:N")
+    base = alt.Chart().encode(
+        y=alt.Y(f"{line}:N", sort=None, title=None, axis=alt.Axis(labelPadding=12)),
+        tooltip="label:N",
+    )
     interval = base.mark_rule(color=COLOURS["undetermined"], strokeWidth=2).encode(
         x=alt.X("low:Q", axis=share, scale=alt.Scale(domain=[0, 1])), x2="high:Q"
     )
@@ -53,9 +56,12 @@ def arms_chart(arms: list[Json], is_recorded: bool, width: int) -> Any:
 
 
 def _line(arm: Json) -> Json:
-    unchecked = f"; {arm['unchecked']} unchecked" if arm["unchecked"] else ""
+    rate = rate_of(arm)
+    words = [f"{rate.count} of {rate.total}"] if rate.total else []
+    if arm["unchecked"]:
+        words.append(f"{arm['unchecked']} unchecked")
     return arm | {
-        "panel": f"#{arm['exchange']} {arm['id'] or ''}",
-        "label": str(Rate(arm["failures"], arm["runs"])),
-        "words": f"{arm['failures']} of {arm['runs']}{unchecked}",
+        "panel": f"{arm['id'] or 'exchange'} (#{arm['exchange']})",
+        "label": str(rate),
+        "words": "; ".join(words),
     }

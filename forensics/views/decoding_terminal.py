@@ -62,7 +62,7 @@ def print_experiment(results: Results) -> None:
 
 
 def _arm_line(arm: Json) -> str:
-    parts = [f"failed {arm['failed']}"] if arm["runs"] else []
+    parts = [f"failed {arm['failed']}"] if arm["failed"].total else []
     if arm["unchecked"]:
         parts.append(f"{arm['unchecked']} unchecked")
     if arm["tokens"] is not None:

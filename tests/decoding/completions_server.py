@@ -41,7 +41,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def complete(self, body, trouble):
         if trouble == "hang":
-            self.server.ended.wait(10)
+            self.server.ended.wait(60)
         elif isinstance(trouble, int):
             said = {"error": {"message": f"Refused: {self.headers['Authorization']}"}}
             self.reply(trouble, json.dumps(said), Retry_After="0")

@@ -175,6 +175,26 @@ FOUND = [
     ("grammar_distorts_value", "limits", paid(12, 12.5)),
     (
         "grammar_distorts_value",
+        "keys of `fields`",
+        record(
+            hermes("edit", fields={}),
+            tools=[tool("edit", {"fields": {"type": "object"}})],
+            served=LEVEL,
+            due=[("edit", {"fields": {"year": 1815}})],
+        ),
+    ),
+    (
+        "grammar_refuses_schema",
+        "`pattern`",
+        failed(
+            500,
+            "Pattern must start with '^' and end with '$'",
+            served=LLAMA_CPP,
+            tools=[tool("mark", {"mark": {"pattern": "[A-Z]"}})],
+        ),
+    ),
+    (
+        "grammar_distorts_value",
         "`weeks` required",
         without_weeks({"loan": 7731, "note": "x"}, served=LEVEL),
     ),

@@ -1,4 +1,7 @@
 import json
+import signal
+import subprocess
+import sys
 import threading
 import time
 
@@ -49,12 +52,18 @@ def right_if(condition, otherwise):
     return lambda body: RIGHT if condition(body) else otherwise
 
 
-def experiment(folder, logged, model, *, server=None, **options):
-    """The one conclusion, the verdict that then stands, and the server."""
-    case = load(folder, [logged])
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """One case, in which each scenario has an exchange of its own."""
+    scenarios = [logged | {"id": name} for name, (logged, *_) in (PROOFS | UNPROVEN).items()]
+    return load(tmp_path_factory.mktemp("scenarios"), [*scenarios, CUT])
+
+
+def experiment(case, name, model, *, server=None, **options):
+    """The conclusion, with the verdict that then stands, and the requests that were sent."""
     with serving(model, **server or {}) as running:
-        result = case.regenerate(running.url, "one", **{"seeds": 4} | options)
-    return result.conclusions.iloc[0], case.verdicts().iloc[0], running
+        result = case.regenerate(running.url, name, **{"seeds": 4} | options)
+    return result.conclusions.iloc[0], running.bodies
 
 
 PROOFS = {
@@ -124,21 +133,18 @@ PROOFS = {
 
 
 @pytest.mark.parametrize("arm", PROOFS)
-def test_the_one_change_that_removes_a_failure_proves_its_cause(tmp_path, arm):
-    logged, model, options, cause, mechanism = PROOFS[arm]
-    conclusion, verdict, _ = experiment(tmp_path, logged, model, **options)
+def test_the_one_change_that_removes_a_failure_proves_its_cause(shared, arm):
+    _, model, options, cause, mechanism = PROOFS[arm]
+    conclusion, _ = experiment(shared, arm, model, **options)
     assert (conclusion.result, conclusion.arm) == ("reproduced", arm)
-    assert (verdict.cause, verdict.mechanism, verdict.confidence) == (
-        cause,
-        mechanism,
-        "reproduced",
-    )
+    verdict = shared.sql("SELECT cause, mechanism, confidence FROM verdicts WHERE id = ?", [arm])
+    assert verdict.values.tolist() == [[cause, mechanism, "reproduced"]]
 
 
 def test_an_arm_differs_from_the_logged_request_in_one_field(tmp_path):
     logged = CUT | {"request": CUT["request"] | {"stop": ["\n\n"], "temperature": 1.8}}
-    *_, server = experiment(tmp_path, logged, always(RIGHT), seeds=1, concurrency=1, system="Hi")
-    first, *others = server.bodies
+    options = {"seeds": 1, "concurrency": 1, "system": "Hi"}
+    _, (first, *others) = experiment(load(tmp_path, [logged]), "one", always(RIGHT), **options)
     differing = [[k for k in {*first, *b} if first.get(k) != b.get(k)] for b in others]
     assert differing == [["max_tokens"], ["stop"], ["temperature"], ["response_format"], ["prompt"]]
     assert (first["add_special_tokens"], first["skip_special_tokens"]) == (False, False)
@@ -206,12 +212,12 @@ UNPROVEN = {
 
 
 @pytest.mark.parametrize("why", UNPROVEN)
-def test_what_proves_nothing_leaves_the_verdict(tmp_path, why):
+def test_what_proves_nothing_leaves_the_verdict(shared, why):
     logged, model, options, result = UNPROVEN[why]
-    conclusion, verdict, _ = experiment(tmp_path, logged, model, **options)
+    conclusion, _ = experiment(shared, why, model, **options)
     judged = forensics.diagnose(logged)
     assert conclusion.result == result
-    assert (verdict.cause, verdict.confidence) == (judged.cause, judged.confidence)
+    assert (conclusion.cause, conclusion.confidence) == (judged.cause, judged.confidence)
 
 
 @pytest.mark.parametrize(
@@ -260,13 +266,33 @@ def test_a_run_that_breaks_off_goes_on_where_it_stopped(tmp_path, capsys, monkey
 def test_time_outs_busy_answers_and_cut_streams_are_not_the_models_failures(tmp_path):
     server = {"troubles": ["hang", 429, "cut", 503]}
     options = {"server": server, "timeout": 1, "concurrency": 4}
-    conclusion, *_ = experiment(tmp_path, CUT, always(RIGHT), **options)
+    conclusion, _ = experiment(load(tmp_path, [CUT]), "one", always(RIGHT), **options)
     assert "4 of 4 runs as logged, and in 0 of 4 runs" in conclusion.reason
 
 
 def test_a_server_that_keeps_failing_ends_the_run(tmp_path):
     with pytest.raises(ForensicsError, match="8 requests in a row failed"):
-        experiment(tmp_path, CUT, always(RIGHT), server={"troubles": [503] * 99})
+        experiment(load(tmp_path, [CUT]), "one", always(RIGHT), server={"troubles": [503] * 99})
+
+
+def test_an_interrupt_does_not_wait_for_the_server_and_keeps_what_came(tmp_path):
+    db = tmp_path / "case.duckdb"
+    with serving(always(RIGHT), troubles=[None, None, "hang"]) as server:
+        options = ["--db", db, "--base-url", server.url, "--concurrency", "1"]
+        command = [
+            sys.executable,
+            "-m",
+            "forensics",
+            "regenerate",
+            write(tmp_path, [CUT]),
+            *options,
+        ]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            while len(server.bodies) < 3 and process.poll() is None:
+                time.sleep(0.05)
+            process.send_signal(signal.SIGINT)
+            assert "Traceback" not in process.communicate(timeout=30)[1]
+    assert len(forensics.open(db).experiment().generations) == 2
 
 
 def test_concurrency_is_bounded(tmp_path):
@@ -280,17 +306,15 @@ def test_concurrency_is_bounded(tmp_path):
             under_way.append(under_way[-1] - 1)
         return RIGHT
 
-    experiment(tmp_path, CUT, slowly, concurrency=3)
+    experiment(load(tmp_path, [CUT]), "one", slowly, concurrency=3)
     assert max(under_way) == 3
 
 
 def test_llama_cpp_is_asked_in_its_own_words(tmp_path):
     logged = record(WRONG_TYPE, served=SOUND, request={"repetition_penalty": 1.05})
     server = {"engine": "llamacpp", "models": ["model.gguf"]}
-    *_, ran = experiment(
-        tmp_path, logged, always(WRONG_TYPE), server=server, seeds=1, concurrency=1
-    )
-    plain, constrained = ran.bodies
+    options = {"server": server, "seeds": 1, "concurrency": 1}
+    _, (plain, constrained) = experiment(load(tmp_path, [logged]), "one", always("No."), **options)
     assert (plain["repeat_penalty"], plain["top_k"], plain["min_p"]) == (1.05, 0, 0)
     assert plain["prompt"].startswith("system")  # the server adds its first token by itself
     assert "grammar" not in plain and constrained["grammar_lazy"]
@@ -311,12 +335,12 @@ def test_llama_cpp_is_asked_in_its_own_words(tmp_path):
         ({"other_model": "larger"}, "--other-url"),
         ({"exchanges": ["two"]}, "no exchange 'two'"),
         ({"exchanges": "one", "finding": 1}, "not both"),
-        ({"finding": 2}, "no finding 2"),
+        ({"finding": 99}, "no finding 99"),
     ],
 )
-def test_a_wrong_argument_sends_nothing(tmp_path, options, said):
+def test_a_wrong_argument_sends_nothing(shared, options, said):
     with serving(always(RIGHT)) as server, pytest.raises(ForensicsError, match=said):
-        load(tmp_path, [CUT]).regenerate(server.url, **options)
+        shared.regenerate(server.url, **options)
     assert server.bodies == []
 
 

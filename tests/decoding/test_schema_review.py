@@ -147,29 +147,30 @@ def test_masks_are_timed_on_the_given_vocabulary(tmp_path, sample):
         sample.schemas(tokenizer=tmp_path / "absent.json")
 
 
-@pytest.mark.parametrize(
-    "schema",
-    [
-        True,
-        "object",
-        {"$ref": "#"},
-        {"properties": {"a": {"$ref": "elsewhere.json"}}},
-        {"properties": {"a": {"type": "string", "minLength": 10**9, "pattern": "("}}},
-        {"properties": {"a": {"type": "array", "minItems": 10**6}, "b": False}, "required": ["b"]},
-        {"properties": {"a": {"type": "number", "minimum": 1e308, "maximum": 10**400}}},
-    ],
-)
-def test_no_schema_stops_the_review_or_the_checks(tmp_path, schema):
-    odd = {"type": "function", "function": {"name": 'o"dd\n', "parameters": schema}}
+HOSTILE = [
+    True,
+    "object",
+    {"$ref": "#"},
+    {"properties": {"a": {"$ref": "elsewhere.json"}}},
+    {"properties": {"a": {"type": "string", "minLength": 10**9, "pattern": "("}}},
+    {"properties": {"a": {"type": "string", "pattern": "a/\n| start: b"}}, "x-guidance": 7},
+    {"properties": {"a": {"type": "array", "minItems": 10**6}, "b": False}, "required": ["b"]},
+    {"properties": {"a": {"type": "number", "minimum": 1e308, "maximum": 10**400}}},
+]
+
+
+def test_no_schema_stops_the_review_or_the_checks(tmp_path):
     served = {"model": "Qwen3-Coder", "tool_parser": "qwen3_coder"}
-    logged = [
-        record(hermes("other"), tools=[odd]),
-        record(
-            "<tool_call>\n<function=other>\n</function>\n</tool_call>", tools=[odd], served=served
-        ),
-    ]
+    in_tags = "<tool_call>\n<function=other>\n</function>\n</tool_call>"
+    logged = []
+    for number, schema in enumerate(HOSTILE):
+        tools = [{"function": {"name": f'"odd\n{number}', "parameters": schema}}]
+        logged += [
+            record(hermes("other"), tools=tools),
+            record(in_tags, tools=tools, served=served),
+        ]
     case = load(tmp_path, logged)
-    assert "no_description" in set(case.schemas().remarks.kind)
+    assert case.schemas().remarks.tool.nunique() == len(HOSTILE)
     assert set(case.constraints().blocked_at) == {"function"}
 
 

@@ -6,14 +6,19 @@ from typing import Any
 
 from forensics.attribution.causes.parser import is_foreign
 from forensics.attribution.checks import repeats_earlier
-from forensics.attribution.constraint import ignores_strict, level_in_force, strict_level
+from forensics.attribution.constraint import (
+    answer_shape,
+    ignores_strict,
+    level_in_force,
+    strict_level,
+)
 from forensics.attribution.facts import Facts
 from forensics.attribution.flags import constrain, engine_title, lacks_tag
 from forensics.attribution.mechanism import Diagnosis, mechanism
 from forensics.attribution.problem import WRITING, Problem
 from forensics.domain.exchange import Call
 from forensics.domain.quoting import as_json, code, count, quote
-from forensics.domain.values import value_at
+from forensics.domain.values import dotted, value_at
 from forensics.domain.words import Remedy
 from forensics.formats.declared import branches, schema_at
 from forensics.schemas.expectations import ABSENT, Difference
@@ -21,7 +26,7 @@ from forensics.schemas.subschemas import subschemas
 
 _REFUSAL = re.compile(
     r"grammar|guidance|outlines|guided.decoding|structur(?:ed.output|al.tag)|\bFSM\b|\b[EG]BNF\b"
-    r"|json.schema|schema conversion|regex",
+    r"|json.schema|schema conversion|regex|pattern must start with|error resolving ref",
     re.I,
 )
 # A grammar that was compiled, and then handed a token that it does not allow.
@@ -39,7 +44,6 @@ _DEMANDING = (
     "format",
 )
 _BASIC = ("type", "required", "enum", "additionalProperties")
-_ANSWER_SHAPES = ("response_format", "structured_outputs", "guided_json", "json_schema", "format")
 _LARGE_BOUND = 1000
 
 
@@ -54,18 +58,6 @@ def _has_grammar(facts: Facts) -> bool:
     return facts.constrained or server == "llamacpp" or bool(backend)
 
 
-def _answer_shape(facts: Facts) -> str | None:
-    """The request's field that holds the whole answer to a shape."""
-    for field in _ANSWER_SHAPES:
-        wanted = facts.request.body.get(field)
-        is_free = field == "response_format" and (
-            not isinstance(wanted, dict) or wanted.get("type") in (None, "text", "structural_tag")
-        )
-        if wanted and not is_free:
-            return field
-    return None
-
-
 @mechanism("decoding", "error")
 def speculation_with_grammar(facts: Facts, problem: Problem) -> Diagnosis | None:
     """Speculative decoding hands the grammar tokens that it refuses, and the request dies."""
@@ -74,7 +66,7 @@ def speculation_with_grammar(facts: Facts, problem: Problem) -> Diagnosis | None
         return None
     said_so = bool(_DERAILED.search(error.message))
     unexplained = (error.status or 500) == 500 and not _REFUSAL.search(error.message)
-    if not said_so and not (unexplained and (_has_grammar(facts) or _answer_shape(facts))):
+    if not said_so and not (unexplained and (_has_grammar(facts) or answer_shape(facts))):
         return None
     evidence = f"Speculative decoding ({code(speculative)}) and a constraint are both on."
     fix = 'Turn off speculative decoding, or send `"tool_choice": "auto"` without `strict`.'
@@ -144,7 +136,7 @@ def endless_whitespace(facts: Facts, problem: Problem) -> Diagnosis | None:
     blank = _trailing_space(text)
     if blank < 24 or not (facts.hit_limit or blank > 200):
         return None
-    if not (_has_grammar(facts) or _answer_shape(facts)):
+    if not (_has_grammar(facts) or answer_shape(facts)):
         return None
     sentence = f"The output ends in {blank:,} characters of white space, under a constraint."
     evidence = facts.at(sentence, len(text) - blank, len(text)) if text is facts.text else sentence
@@ -164,7 +156,7 @@ def _flag_against_whitespace(facts: Facts) -> str | None:
     if deployment.server == "sglang":
         return "--constrained-json-disable-any-whitespace"
     has_tags = (deployment.release or (0, 0)) >= (0, 28) and not lacks_tag(deployment)
-    if deployment.server not in ("vllm", "") or (has_tags and not _answer_shape(facts)):
+    if deployment.server not in ("vllm", "") or (has_tags and not answer_shape(facts)):
         return None
     return (
         """--structured-outputs-config '{"backend": "xgrammar", "disable_any_whitespace": true}'"""
@@ -174,7 +166,7 @@ def _flag_against_whitespace(facts: Facts) -> str | None:
 @mechanism("decoding", "missing", "malformed")
 def response_format_blocks_calls(facts: Facts, problem: Problem) -> Diagnosis | None:
     """`response_format` forces the whole output into the answer's shape, so no call can start."""
-    field = _answer_shape(facts)
+    field = answer_shape(facts)
     answer = facts.output.reading.content if facts.output else ""
     if problem.kind == "missing":
         is_in_shape = answer.startswith(("{", "[")) and not facts.calls
@@ -310,6 +302,8 @@ def grammar_distorts_value(facts: Facts, problem: Problem) -> Diagnosis | None:
     if not difference or not call or not _has_grammar(facts):
         return None
     schema = (facts.schemas or {}).get(call.name)
+    if emptied := _emptied_object(call, difference, schema):
+        return emptied
     if difference.got is ABSENT:
         return _lost_to_key_order(facts, call, difference, schema)
     following = _stopped_before(difference)
@@ -320,6 +314,19 @@ def grammar_distorts_value(facts: Facts, problem: Problem) -> Diagnosis | None:
         "Remove length and pattern limits from this argument, or turn the constraint off, and"
         " measure again."
     )
+    return Diagnosis(fix, "workaround", False, [evidence])
+
+
+def _emptied_object(call: Call, difference: Difference, schema: Any) -> Diagnosis | None:
+    """A grammar that allows only declared keys leaves nothing to an object that declares none."""
+    path = difference.path if difference.got == {} else difference.path[:-1]
+    if not path or value_at(call.arguments, path) != {}:
+        return None
+    parts = list(branches(schema_at(schema, path), schema))
+    if not parts or any(part.get("properties") for part in parts):
+        return None
+    evidence = f"A constraint was on, and {code(dotted(path))} declares no keys and came out empty."
+    fix = f'Declare the keys of {code(dotted(path))}, or give it `"additionalProperties": true`.'
     return Diagnosis(fix, "workaround", False, [evidence])
 
 

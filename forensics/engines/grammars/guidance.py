@@ -49,8 +49,15 @@ _BYTE_TOKENIZER = _tokenizer(BYTES)
 def _matcher(grammar: str, tokenizer: LLTokenizer = _BYTE_TOKENIZER) -> LLMatcher:
     matcher = LLMatcher(tokenizer, grammar, log_level=0)
     if matcher.is_error():
-        raise NoGrammar(matcher.get_error().strip().partition("\n")[0])
+        raise _error_of(matcher)
     return matcher
+
+
+def _error_of(matcher: LLMatcher) -> NoGrammar:
+    """Without the listing of the grammar that follows the message."""
+    first, *rest = matcher.get_error().strip().splitlines() or [""]
+    details = [line.removeprefix("error: ") for line in rest if line.startswith("error: ")]
+    return NoGrammar(" ".join([first, *details]))
 
 
 def _of_schema(schema: Any) -> str:
@@ -64,7 +71,7 @@ def _refusal(compiled: LLMatcher, text: str, ended: bool) -> int | None:
     matcher, data = compiled.deep_copy(), text.encode(errors="replace")
     taken = matcher.try_consume_tokens(list(data))
     if matcher.is_error():
-        raise NoGrammar(matcher.get_error().strip().partition("\n")[0])
+        raise _error_of(matcher)
     if taken < len(data):
         return len(data[:taken].decode(errors="ignore"))
     return len(text) if ended and not matcher.is_accepting() else None

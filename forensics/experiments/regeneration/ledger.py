@@ -1,5 +1,6 @@
 """What an experiment reads from the case and writes to it."""
 
+import time
 from collections.abc import Sequence
 
 from forensics.domain.exchange import Json
@@ -7,6 +8,7 @@ from forensics.domain.finding import Finding
 from forensics.engines.completions import Generated
 from forensics.experiments.regeneration.conclusions import Conclusion
 from forensics.store.database import Connection, Database
+from forensics.store.staging import stage_like
 
 _AMONG = "exchange IN (SELECT unnest(?::BIGINT[]))"
 # A run that could not decide takes nothing away from an earlier one that could.
@@ -55,13 +57,27 @@ def answered(database: Database, exchanges: Sequence[int]) -> dict[tuple[int, st
     }
 
 
-def store_generation(database: Database, row: Json) -> None:
-    with database.writing() as connection:
-        connection.execute(
-            "DELETE FROM generations WHERE exchange = ? AND arm = ? AND request_key = ?",
-            [row["exchange"], row["arm"], row["request_key"]],
-        )
-        _insert(connection, "generations", row)
+class GenerationWriter:
+    """Opening the case takes longer than a fast server's answer, so it is done once a second."""
+
+    def __init__(self, database: Database) -> None:
+        self._database, self._written = database, time.monotonic()
+        self._rows: list[Json] = []
+
+    def add(self, row: Json) -> None:
+        self._rows.append(row)
+        if time.monotonic() - self._written >= 1:
+            self.close()
+
+    def close(self) -> None:
+        """Stores what waits, in place of any earlier error for the same request."""
+        if self._rows:
+            with self._database.writing() as connection:
+                stage_like(connection, "generations", self._rows)
+                connection.execute("""DELETE FROM generations WHERE (exchange, arm, request_key) IN
+                           (SELECT (exchange, arm, request_key) FROM staged);
+                       INSERT INTO generations FROM staged""")
+        self._rows, self._written = [], time.monotonic()
 
 
 def store_conclusions(database: Database, conclusions: dict[int, Conclusion]) -> None:

@@ -1,10 +1,12 @@
 """Planning an experiment, sending what the case does not hold yet, and storing what it showed."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import islice
+from queue import SimpleQueue
+from threading import Thread
 
 from forensics.attribution.facts import Facts
 from forensics.domain.errors import Unreachable
@@ -152,37 +154,45 @@ class Plan:
         return [row for row in every if (row["exchange"], row["arm"], row["request_key"]) in own]
 
     def carry_out(self, concurrency: int, progress: Callable[[int, int], None]) -> None:
-        """Each answer is stored as it comes, so an interruption loses only those under way."""
+        """What has been answered is stored, however the run ends."""
         waiting, failed_in_a_row = self.waiting, 0
-        for done, (run, generated) in enumerate(_answers(waiting, concurrency), start=1):
-            run.generated = generated
-            ledger.store_generation(self._database, run.row())
-            progress(done, len(waiting))
-            failed_in_a_row = failed_in_a_row + 1 if generated.is_passing else 0
-            if failed_in_a_row >= GIVE_UP_AFTER:
-                raise Unreachable(
-                    f"{GIVE_UP_AFTER} requests in a row failed, the last with: {generated.error}"
-                    " What was generated is stored in the case; run the same again to go on."
-                )
+        with closing(ledger.GenerationWriter(self._database)) as writer:
+            for done, (run, generated) in enumerate(_answers(waiting, concurrency), start=1):
+                run.generated = generated
+                writer.add(run.row())
+                progress(done, len(waiting))
+                failed_in_a_row = failed_in_a_row + 1 if generated.is_passing else 0
+                if failed_in_a_row >= GIVE_UP_AFTER:
+                    raise Unreachable(
+                        f"{GIVE_UP_AFTER} requests in a row failed, the last with:"
+                        f" {generated.error} What was generated is stored in the case; run the"
+                        " same again to go on."
+                    )
         conclusions = {subject.exchange: subject.conclusion() for subject in self.subjects}
         conclusions |= {key: Conclusion("skipped", why) for key, why in self.skipped.items()}
         ledger.store_conclusions(self._database, conclusions)
 
 
 def _answers(runs: list[Run], concurrency: int) -> Iterator[tuple[Run, Generated]]:
-    """No more than `concurrency` requests are ever under way, and none waits in a queue."""
-    unsent = iter(runs)
-    under_way: dict[Future[Generated], Run] = {}
-    pool = ThreadPoolExecutor(concurrency)
-    try:
-        while True:
-            for run in islice(unsent, concurrency - len(under_way)):
-                future = pool.submit(run.server.generate, run.arm.order, run.model, run.seed)
-                under_way[future] = run
-            if not under_way:
-                return
-            ended, _ = wait(under_way, return_when=FIRST_COMPLETED)
-            for future in sorted(ended, key=lambda one: one.exception() is not None):
-                yield under_way.pop(future), future.result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    """No more than `concurrency` requests are ever under way.
+
+    The threads are daemons and not a pool's, so that an interrupt does not wait for a slow server.
+    """
+    ended: SimpleQueue[tuple[Run, Generated | Exception]] = SimpleQueue()
+
+    def send(run: Run) -> None:
+        try:
+            ended.put((run, run.server.generate(run.arm.order, run.model, run.seed)))
+        except Exception as error:
+            ended.put((run, error))
+
+    threads = (Thread(target=send, args=(run,), daemon=True) for run in runs)
+    for thread in islice(threads, concurrency):
+        thread.start()
+    for _ in runs:
+        run, answer = ended.get()
+        if isinstance(answer, Exception):
+            raise answer
+        yield run, answer
+        if following := next(threads, None):
+            following.start()

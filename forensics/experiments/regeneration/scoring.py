@@ -40,8 +40,16 @@ class Scorer:
         # A tool's error or a team's rule found the failure, and neither is at hand for a new call.
         bare = replace(facts.exchange, tool_results=())
         self._is_blind = self._failed and judge(bare).outcome == "ok"
+        self._scores: dict[tuple[str, Generated], Score] = {}
 
     def score(self, arm: Arm, generated: Generated) -> Score:
+        """Seeds often give the same text, which is judged once."""
+        key = (arm.name, replace(generated, seconds=None))
+        if key not in self._scores:
+            self._scores[key] = self._score(arm, generated)
+        return self._scores[key]
+
+    def _score(self, arm: Arm, generated: Generated) -> Score:
         own = _with_output(arm.setup, generated)
         base = arm.setup if arm.name in _OTHER_REQUEST else self._logged.exchange
         facts = Facts(_with_output(base, generated))
