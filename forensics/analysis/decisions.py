@@ -18,9 +18,9 @@ _PER_MODEL = """
         count(*) FILTER (cause IN ('parser', 'template', 'decoding', 'application')
             AND remedy <> 'none_known') AS fixable,
         count(*) FILTER (cause = 'undetermined') AS undetermined,
-        count(*) FILTER (list_contains(holds, 'expected')
+        count(*) FILTER (holds.expected
             OR exchange IN (SELECT exchange FROM reviews)) AS meaning_checked,
-        count(*) FILTER (list_has_any(holds, ['response', 'raw_output'])) AS with_output
+        count(*) FILTER ((holds.response OR holds.raw_output)) AS with_output
     FROM verdicts JOIN (SELECT exchange, holds FROM exchanges) USING (exchange)
     GROUP BY ALL ORDER BY count(*) DESC, 1
 """

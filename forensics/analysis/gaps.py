@@ -90,13 +90,13 @@ def _response(origin: _Origin) -> str:
 
 
 def _without(*parts: str) -> str:
-    return f"NOT list_has_any(holds, {list(parts)})"
+    return f"NOT ({' OR '.join(f'holds.{part}' for part in parts)})"
 
 
 _PARTS = (
     _Part(
         "a tokenizer for the logged token ids",
-        f"list_contains(holds, 'raw_token_ids') AND {_without('raw_output')} AND NOT ids_are_cut",
+        f"holds.raw_token_ids AND {_without('raw_output')} AND NOT ids_are_cut",
         "The raw output is in the log and cannot be read.",
         lambda _: "load again with `--tokenizer PATH_OR_NAME`, the model's own",
     ),
@@ -121,7 +121,7 @@ _PARTS = (
     ),
     _Part(
         "the tools that were offered",
-        "list_contains(holds, 'request') AND lacks_tools AND " + _without("prompt", "error"),
+        "holds.request AND lacks_tools AND " + _without("prompt", "error"),
         "A call to an unknown tool, or one that breaks its schema, passes as ok.",
         lambda _: _BESIDE,
     ),
@@ -151,7 +151,7 @@ _EXCHANGES = f"""
             json_contains(rest -> '$.capture.cut', '"raw_token_ids"') AS ids_are_cut,
             json_contains(rest -> '$.capture.lacks', '"tools"') AS lacks_tools
         FROM exchanges
-        WHERE list_contains(holds, 'raw_token_ids') AND {_without("raw_output")}
+        WHERE holds.raw_token_ids AND {_without("raw_output")}
             OR {_without("tools", "prompt")} AND exchange IN (SELECT exchange FROM origins WHERE kind <> 'native')
     )
     SELECT kind, engine, engine_version, holds,

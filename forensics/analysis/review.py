@@ -8,8 +8,8 @@ def next_to_review(connection: Connection) -> int | None:
     """The order is a fixed shuffle, so the reviewed ones are always a random sample."""
     row = connection.execute("""SELECT exchange FROM judged_verdicts JOIN exchanges USING (exchange)
            ANTI JOIN reviews USING (exchange)
-           WHERE outcome = 'ok' AND NOT list_contains(holds, 'expected')
-               AND list_has_any(holds, ['response', 'raw_output'])
+           WHERE outcome = 'ok' AND NOT holds.expected
+               AND (holds.response OR holds.raw_output)
            ORDER BY hash(exchange), exchange LIMIT 1""").fetchone()
     return row[0] if row else None
 

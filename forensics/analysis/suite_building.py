@@ -16,11 +16,11 @@ from forensics.store.records import each_record
 # A few thousand, the same on every run, taken in turns from each tool and stage of a conversation.
 _HEALTHY = """
     SELECT exchange FROM verdicts JOIN (SELECT exchange, holds, turn, message_keys FROM exchanges) USING (exchange)
-    WHERE outcome = 'ok' AND list_has_all(holds, ['request', 'tools'])
-        AND list_has_any(holds, ['response', 'raw_output', 'expected'])
+    WHERE outcome = 'ok' AND (holds.request AND holds.tools)
+        AND (holds.response OR holds.raw_output OR holds.expected)
     ORDER BY row_number() OVER (
         PARTITION BY tool, least(turn, 3)
-        ORDER BY NOT list_contains(holds, 'expected'), len(warnings), hash(message_keys), exchange
+        ORDER BY NOT holds.expected, len(warnings), hash(message_keys), exchange
     ), exchange
     LIMIT 3000
 """
@@ -28,10 +28,10 @@ _HEALTHY = """
 _FAILED = """
     SELECT exchange, row_number() OVER (
         PARTITION BY deployment, mechanism
-        ORDER BY NOT list_contains(holds, 'expected'), len(also), len(message_keys), exchange
+        ORDER BY NOT holds.expected, len(also), len(message_keys), exchange
     ) AS place
     FROM verdicts JOIN (SELECT exchange, holds, message_keys FROM exchanges) USING (exchange)
-    WHERE outcome <> 'ok' AND list_has_all(holds, ['request', 'tools'])
+    WHERE outcome <> 'ok' AND (holds.request AND holds.tools)
     QUALIFY place <= 10 ORDER BY place, exchange
 """
 _FINDINGS = """

@@ -35,7 +35,7 @@ _CHOSEN = """
     SELECT exchange, cause, mechanism, confidence, fix, remedy
     FROM judged_verdicts JOIN exchanges USING (exchange)
     QUALIFY outcome <> 'ok' OR row_number() OVER (
-        PARTITION BY deployment_key, outcome = 'ok' ORDER BY NOT list_contains(holds, 'raw_output'), hash(exchange)
+        PARTITION BY deployment_key, outcome = 'ok' ORDER BY NOT holds.raw_output, hash(exchange)
     ) <= ?
     ORDER BY exchange
 """

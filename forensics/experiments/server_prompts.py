@@ -19,7 +19,7 @@ CONCURRENCY = 4
 _CANDIDATES = """
     SELECT exchange, count(*) OVER () AS total
     FROM exchanges JOIN judged_verdicts USING (exchange)
-    WHERE prompt IS NULL AND list_contains(holds, 'request')
+    WHERE prompt IS NULL AND holds.request
         AND (outcome <> 'ok' OR coalesce(delivered_calls, 0) = 0 OR turn > 1)
         AND deployment_key IN (SELECT unnest(?::BIGINT[]))
     ORDER BY outcome = 'ok', hash(exchange) LIMIT ?

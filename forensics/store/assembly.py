@@ -166,7 +166,7 @@ def _add_tool_results(connection: Connection, rules: tuple[Rule, ...]) -> None:
         SELECT earlier.exchange, min(later.follows_results)
         FROM exchanges later JOIN turns USING (exchange)
         JOIN exchanges earlier ON earlier.exchange = previous
-        WHERE later.follows_results IS NOT NULL AND NOT list_contains(earlier.holds, 'tool_results')
+        WHERE later.follows_results IS NOT NULL AND NOT earlier.holds.tool_results
         GROUP BY ALL
     """)
     results = dict(found.fetchall())

@@ -49,7 +49,7 @@ def by_id(connection: Connection, prefix: str = "") -> list[Pair]:
 
 def by_question(connection: Connection) -> list[Pair]:
     """One has no response id, and another kind of log has the same question at the same time."""
-    wanted = "asked IS NOT NULL AND (timestamp IS NOT NULL OR list_contains(holds, 'error'))"
+    wanted = "asked IS NOT NULL AND (timestamp IS NOT NULL OR holds.error)"
     return connection.execute(f"""
         WITH parts AS MATERIALIZED ({_parts(wanted)}),
         nameless AS (
@@ -69,7 +69,7 @@ def errors_by_time(connection: Connection) -> list[Pair]:
 
     So errors are paired in order, between logs that other exchanges show to be of one traffic.
     """
-    wanted = "list_contains(holds, 'error') AND timestamp IS NOT NULL"
+    wanted = "holds.error AND timestamp IS NOT NULL"
     errors = connection.execute(
         f"SELECT kinds, files, time, exchange FROM ({_parts(wanted)}) WHERE is_nameless ORDER"
         " BY ALL"
@@ -130,8 +130,8 @@ def unsigned_among(connection: Connection, unsigned: int, signed: list[int]) -> 
            )
            SELECT exchange, min(signed) FROM exchanges JOIN origins USING (exchange) JOIN logs USING (file)
            WHERE deployment_key = $unsigned AND exchange IN (SELECT key FROM fresh)
-               AND (stream OR NOT list_has_any(holds, ['response', 'raw_output']))
-               AND (NOT list_contains(holds, 'server') OR list_contains(holds, 'error'))
+               AND (stream OR NOT (holds.response OR holds.raw_output))
+               AND (NOT holds.server OR holds.error)
            GROUP BY ALL""",
         {"signed": signed, "unsigned": unsigned},
     )

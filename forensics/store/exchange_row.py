@@ -46,10 +46,10 @@ def exchange_row(record: Json, exchange: Exchange, message_keys: list[int]) -> J
     }
 
 
-def _holds(record: Json, exchange: Exchange) -> list[str]:
+def _holds(record: Json, exchange: Exchange) -> dict[str, bool]:
     capture = exchange.capture
     prompt_is_sound = "prompt" not in capture.cut and not capture.prompt_rendered_now
-    holds = {
+    return {
         "request": bool(exchange.request.messages),
         "tools": bool(exchange.request.tools),
         "prompt": exchange.prompt is not None and prompt_is_sound,
@@ -61,7 +61,6 @@ def _holds(record: Json, exchange: Exchange) -> list[str]:
         "tool_results": bool(exchange.tool_results),
         "server": exchange.deployment.tool_parser is not None,
     }
-    return [part for part, is_there in holds.items() if is_there]
 
 
 def _rest(record: Json) -> Json:

@@ -45,7 +45,10 @@ CREATE TABLE exchanges (
     prompt_tokens BIGINT,
     completion_tokens BIGINT,
     finish_reason VARCHAR, -- as the client was told
-    holds VARCHAR[],       -- which of request, tools, prompt, raw_output, raw_token_ids, response, error, expected, tool_results and server it has
+    holds STRUCT(          -- which parts the log has, such as `holds.raw_output`
+        request BOOLEAN, tools BOOLEAN, prompt BOOLEAN, raw_output BOOLEAN, raw_token_ids BOOLEAN,
+        response BOOLEAN, error BOOLEAN, expected BOOLEAN, tool_results BOOLEAN, server BOOLEAN
+    ),
     tools_key BIGINT,      -- into `tool_lists`
     message_keys BIGINT[], -- into `messages`, in order
     asked VARCHAR USING COMPRESSION zstd,      -- the start of the last user message

@@ -24,7 +24,7 @@ def worth_regenerating(database: Database, limit: int, finding: Finding | None) 
                THEN cause NOT IN ('none', 'parser', 'tool') AND outcome <> 'request_error' AND decided_by <> 'analyst'
                ELSE deployment = $deployment AND standing = $mechanism END
            ORDER BY row_number() OVER (
-               PARTITION BY deployment, mechanism ORDER BY list_contains(holds, 'expected') DESC, exchange
+               PARTITION BY deployment, mechanism ORDER BY holds.expected DESC, exchange
            ), exchange
            LIMIT $limit""",
         {
