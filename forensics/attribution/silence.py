@@ -1,5 +1,6 @@
 """An output with no call in it: when that is a failure, even though nothing was `expected`."""
 
+from forensics.attribution.constraint import answer_shape
 from forensics.attribution.facts import Facts
 from forensics.attribution.phrases import any_of
 from forensics.attribution.problem import Problem
@@ -66,19 +67,16 @@ def prevented_call(facts: Facts) -> Problem | None:
 def _no_chance(facts: Facts) -> str | None:
     prompt = facts.prompt if facts.prompt_is_worth_a_look else None
     unseen = prompt.flaw("tools_not_rendered") if prompt else too_few_for_tools(facts, surely=True)
-    if unseen or (facts.tools and not facts.prompt_was_logged and cut_by_window(facts)):
+    # Elsewhere, a count near a power of two is too weak a sign to raise an alarm on.
+    cuts_in_silence = facts.deployment.server == "ollama" and not facts.prompt_was_logged
+    if unseen or (cuts_in_silence and facts.tools and cut_by_window(facts)):
         return "The request offers tools, and the output makes no call."
     if prompt and (flaw := prompt.flaw("results_dropped")) and _GOT_NOTHING.search(facts.answer):
         if text_of(facts.request.messages[-1].get("content")).strip() in flaw.subjects:
             return (
                 f"The tool answered, and the model says that it got nothing: {quote(facts.answer)}."
             )
-    shape = facts.request.body.get("response_format")
-    if (
-        isinstance(shape, dict)
-        and shape.get("type") not in (None, "text")
-        and facts.answer.startswith("{")
-    ):
+    if facts.answer.startswith("{") and answer_shape(facts):
         if not said_by(facts.request.messages, "tool") and "json" not in facts.last_asked.lower():
             return "The request offers tools, and the output answers before any was called."
     return None

@@ -8,7 +8,7 @@ from forensics.domain.quoting import as_json
 
 _TOKENS_AROUND_TOOLS = 12
 _CHARACTERS_PER_TOKEN = 4
-_USUAL_WINDOWS = tuple(2**power for power in range(9, 21))
+_USUAL_WINDOWS = tuple(2**power for power in range(10, 21))
 # Words of JSON Schema that a terse template leaves out.
 _SYNTAX = re.compile(
     r"\b(?:type|function|name|description|parameters|properties|required|object|title)\b"
@@ -21,7 +21,9 @@ def _words(text: str) -> int:
 
 
 def tokens_needed(facts: Facts) -> int:
-    return len(as_json([facts.request.messages, facts.request.tools])) // _CHARACTERS_PER_TOKEN
+    """A rough count, of the text alone: an image's bytes are no tokens."""
+    text = sum(len(text_of(message.get("content"))) for message in facts.request.messages)
+    return (text + len(as_json(facts.request.tools))) // _CHARACTERS_PER_TOKEN
 
 
 def fills_a_window(facts: Facts) -> bool:

@@ -47,8 +47,6 @@ def model_file(source: str, name: str) -> Path | None:
     except Exception as error:
         if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
             return None
-        if name.startswith("additional"):
-            return None
         raise Unreachable(
             f"{source} is no file or folder here, and {name} could not be fetched from Hugging Face"
             f" ({type(error).__name__}). Check the name, set HF_TOKEN for a gated model, or give a"
@@ -109,12 +107,22 @@ def _from_model(source: str) -> Template | None:
     folder = None if is_hub_name(source) else Path(source).expanduser().resolve()
     name = folder.name if folder else source
     for file_name in _TEMPLATE_FILES:
-        if (path := model_file(source, file_name)) and (found := _from_file(path)):
+        if (path := _optional_file(source, file_name, config)) and (found := _from_file(path)):
             return Template(found.text, name, _special_tokens(config))
     if found := _from_config(config, name):
         return found
     gguf = min(folder.glob("*.gguf"), default=None) if folder else None
     return _from_file(gguf) if gguf else None
+
+
+def _optional_file(source: str, name: str, config: Json) -> Path | None:
+    """Offline or behind a mirror, a file that does not exist looks like one out of reach."""
+    try:
+        return model_file(source, name)
+    except Unreachable:
+        if "chat_template" in config or name != "chat_template.jinja":
+            return None
+        raise
 
 
 def _from_config(config: Json, name: str) -> Template | None:

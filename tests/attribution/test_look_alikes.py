@@ -11,8 +11,14 @@ import forensics
 SMOL = served("HuggingFaceTB/SmolLM2-1.7B-Instruct", parser="xlam")
 FAILED_ONCE = [*AFTER_PROBE[:2], result("503")]
 HOT = {"temperature": 1.5}
+PHOTO = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "A" * 90_000}}]}]
 
 LOOK_ALIKES = {
+    "an image, and a count near a window": (
+        served("gemma4", "ollama"),
+        PHOTO,
+        said("A fern.", prompt_tokens=2047),
+    ),
     "a stop string that never fires": (
         HERMES,
         "Hello",

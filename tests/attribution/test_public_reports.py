@@ -6,8 +6,8 @@ import reports_batch_3
 import forensics
 
 REPORTS = reports_batch_1.REPORTS | reports_batch_2.REPORTS | reports_batch_3.REPORTS
-# Without the raw text, the first two cannot be told from the model's own mistake.
-KNOWN_MISSES = {"raullenchai/Rapid-MLX#1102", "smg-project/smg#2422", "kekzl/imp#1735"}
+# Without the raw text, these cannot be told from the model's own mistake.
+KNOWN_MISSES = {"raullenchai/Rapid-MLX#1102", "smg-project/smg#2422"}
 
 
 @pytest.mark.parametrize("source", sorted(KNOWN_MISSES))

@@ -180,12 +180,13 @@ def test_a_bad_source_gets_an_error_that_names_it(name, content, message, tmp_pa
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
-    """A stand-in for the Hub that has one repository. Gives the names that were asked for."""
+    """A stand-in for the Hub that has one repository and one file of another. Gives the names that were asked for."""
     asked = []
 
     def download(repository, name):
         asked.append(repository)
-        if repository != "maker/model-8b":
+        is_mirrored = repository == "mirrored/model-8b" and name == "tokenizer_config.json"
+        if repository != "maker/model-8b" and not is_mirrored:
             raise LocalEntryNotFoundError("no connection")
         if name != "tokenizer_config.json":
             raise EntryNotFoundError(name)
@@ -199,6 +200,7 @@ def test_a_hugging_face_name_is_fetched(hub):
     assert load_template("maker/model-8b") == Template(
         SOUND, "maker/model-8b", {"bos_token": "<s>"}
     )
+    assert load_template("mirrored/model-8b").text == SOUND
     with pytest.raises(Unreachable, match="HF_TOKEN"):
         load_template("maker/gated")
 
