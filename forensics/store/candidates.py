@@ -42,7 +42,7 @@ def by_id(connection: Connection, prefix: str = "") -> list[Pair]:
         JOIN parts a ON a.exchange = x.exchange JOIN parts b ON b.exchange = y.exchange
         WHERE (a.is_fresh OR b.is_fresh) AND (a.holds <> b.holds OR a.kinds <> b.kinds)
             AND NOT (a.kinds = b.kinds AND a.files = b.files
-                     AND list_has_all(list_intersect(a.holds, b.holds), ['request', 'response']))
+                     AND a.holds.request AND a.holds.response AND b.holds.request AND b.holds.response)
     """
     return connection.execute(query, [prefix]).fetchall()
 
