@@ -134,6 +134,12 @@ class Compared:
                 f"In {count(lopsided, 'pair')} a tool failed on one side, and the other has no"
                 " tool results to show whether it would have."
             )
+        own = sum(one.candidate.verdict["cause"] == "model" for one in self.that("regressed"))
+        if own and self.changes and all(change.field != "model" for change in self.changes):
+            yield (
+                f"The model is the same, and is the cause in {count(own, 'regressed exchange')}:"
+                " the change may have tipped it, or sampling did."
+            )
         if guessed := sum(one.candidate.unconfirmed for one in self.that("regressed")):
             yield f"The expectation is unconfirmed in {count(guessed, 'regressed exchange')}."
 

@@ -93,7 +93,12 @@ def _weigh(
         said.append(f"Against the baseline that is {left}.")
     enough = own.total >= ENOUGH_EXCHANGES and own.count >= ENOUGH_FAILURES
     tolerance = f"your tolerance of {percent(target)}"
-    if enough and own.interval[0] > target:
+    if any(one.suite_id for one in candidate.exchanges):
+        said.append(
+            "A suite holds hard cases on purpose, so this is not the rate on your traffic: to weigh"
+            " another model, run the suite on it and compare."
+        )
+    elif enough and own.interval[0] > target:
         when = "once the steps above are done" if earlier else "now"
         said.append(f"The rate is above {tolerance}: trial another model {when}.")
     elif 2 * checked < own.total:

@@ -75,7 +75,8 @@ def _exchange(server: Server, record: Json, settings: Settings, stream: bool) ->
     deployment = as_object(answered.pop("deployment", None)) | settings.deployment
     if deployment.get("engine") == "llama.cpp" and "prompt" not in answered:
         answered |= present(prompt=_prompt(server, request))
-    return answered | logged | present(deployment=deployment or None) | {"request": request}
+    answered.pop("id", None)  # the server's, which the response still holds
+    return logged | present(deployment=deployment or None) | answered | {"request": request}
 
 
 def _request(given: Json, settings: Settings, stream: bool) -> Json:

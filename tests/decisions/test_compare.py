@@ -159,7 +159,7 @@ def test_each_group_of_failures_is_counted_apart():
 
 def test_requests_pair_across_a_constraint_and_the_change_is_named():
     strict = [{**one, "function": one["function"] | {"strict": True}} for one in TOOLS]
-    old, new = exchange("old", 1), exchange("new", 1)
+    old, new = exchange("old", 1), exchange("new", 1, reply(("list_loans", {})))
     old["deployment"] |= {"engine_version": "0.28.0", "chat_template": "a\n{{ b }}"}
     new["deployment"] |= {"engine_version": "0.31.0", "chat_template": "a\n{{ c }}"}
     new["request"] |= {"tools": strict, "stream": True, "temperature": 0.5}
@@ -167,6 +167,7 @@ def test_requests_pair_across_a_constraint_and_the_change_is_named():
     changes = {one["field"]: one for one in result["changes"]}
     assert result["pairs"] == 1
     assert set(changes) == {"engine_version", "chat_template", "strict", "stream", "temperature"}
+    assert "The model is the same" in result["notes"][0]
     assert changes["chat_template"]["lines"] == ["-{{ b }}", "+{{ c }}"]
 
 
