@@ -93,6 +93,10 @@ class OutputFinder:
         reading = best_reading(
             text, self.likely or FORMATS[:1], self.schemas, opened=opened, cut=self.cut
         )
+        if self.schemas is None and self.likely and len(reading.calls) < len(self.delivered):
+            # Without markers, a call is known by its name. The delivered ones are all we have.
+            names: Schemas = {call.name: {} for call in self.delivered}
+            reading = best_reading(text, self.likely, names, opened=opened, cut=self.cut)
         if not self._tools_were_offered():
             return replace(reading, calls=())
         if not (self.likely and _is_settled(reading)) and _COULD_HOLD_A_CALL.search(text):

@@ -78,6 +78,13 @@ LOOK_ALIKES = {
 }
 
 
+def test_a_call_without_markers_is_found_although_the_request_was_not_logged():
+    toolace = served("Team-ACE/ToolACE-2-8B", parser="pythonic")
+    text = "One moment.\n[read_probe(probe='north-bench')]"
+    exchange = {"deployment": toolace, "raw_output": text, "response": reply(READ)}
+    assert forensics.diagnose(exchange).outcome == "ok"
+
+
 @pytest.mark.parametrize("name", LOOK_ALIKES)
 def test_no_alarm_is_raised(name):
     deployment, messages, fields = LOOK_ALIKES[name]
