@@ -54,8 +54,8 @@ def _lines(field: str, before: set[str], after: set[str]) -> tuple[str, ...]:
     old, new = before - after or before, after - before
     if field != "chat_template" or len(old) != 1 or len(new) != 1:
         return ()
-    sources = (str(json.loads(min(one))).split("\n") for one in (old, new))
-    lines = list(difflib.unified_diff(*sources, n=0, lineterm=""))[2:]
+    source, target = (str(json.loads(min(one))).split("\n") for one in (old, new))
+    lines = list(difflib.unified_diff(source, target, n=0, lineterm=""))[2:]
     changed = [mask(line)[:200] for line in lines if not line.startswith("@@")]
     if len(changed) > _MOST_LINES:
         return (*changed[:_MOST_LINES], f"… {len(changed) - _MOST_LINES} more lines")

@@ -159,7 +159,9 @@ def test_each_group_of_failures_is_counted_apart():
 
 def test_requests_pair_across_a_constraint_and_the_change_is_named():
     strict = [{**one, "function": one["function"] | {"strict": True}} for one in TOOLS]
-    old, new = exchange("old", 1), exchange("new", 1, reply(("list_loans", {})))
+    due = {"calls": [{"name": "list_loans"}]}
+    old = exchange("old", 1, expected=due)
+    new = exchange("new", 1, reply(("find_book", {"title": "Emma"})), expected=due)
     old["deployment"] |= {"engine_version": "0.28.0", "chat_template": "a\n{{ b }}"}
     new["deployment"] |= {"engine_version": "0.31.0", "chat_template": "a\n{{ c }}"}
     new["request"] |= {"tools": strict, "stream": True, "temperature": 0.5}
