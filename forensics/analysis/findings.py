@@ -11,6 +11,7 @@ from forensics.domain.finding import Cost, Finding, Rate
 from forensics.experiments.regeneration.changes import SUMMARIES
 from forensics.store.database import Connection, rows
 
+# A finding's examples are its most typical failures, and of those the shortest.
 _GROUPS = """
     WITH failed AS MATERIALIZED (
         SELECT exchange, id, timestamp, deployment, model, cause, mechanism, outcome, confidence, fix, remedy,
@@ -18,16 +19,20 @@ _GROUPS = """
             (len(warnings), coalesce(prompt_tokens, 0) + coalesce(completion_tokens, 0), exchange) AS size
         FROM verdicts JOIN (SELECT exchange, prompt_tokens, completion_tokens FROM exchanges) USING (exchange)
         WHERE outcome <> 'ok'
+    ), broken AS (
+        SELECT exchange, list_sort(list(DISTINCT keyword)) AS keyword FROM violations GROUP BY ALL
     ), ranked AS (
         SELECT *, row_number() OVER (
             PARTITION BY deployment, cause, mechanism
-            ORDER BY same_fix DESC, fix, same_confidence DESC, confidence, same_outcome DESC, outcome, len(also), size
+            ORDER BY same_keyword DESC, keyword, same_fix DESC, fix,
+                same_confidence DESC, confidence, same_outcome DESC, outcome, len(also), size
         ) AS place
         FROM (
-            SELECT *, count(*) OVER (PARTITION BY deployment, mechanism, fix) AS same_fix,
+            SELECT *, count(*) OVER (PARTITION BY deployment, mechanism, keyword) AS same_keyword,
+                count(*) OVER (PARTITION BY deployment, mechanism, fix) AS same_fix,
                 count(*) OVER (PARTITION BY deployment, mechanism, confidence) AS same_confidence,
                 count(*) OVER (PARTITION BY deployment, mechanism, outcome) AS same_outcome
-            FROM failed
+            FROM failed LEFT JOIN broken USING (exchange)
         )
     )
     SELECT deployment, cause, mechanism, any_value(model) AS model, count(*) AS count,

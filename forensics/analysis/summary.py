@@ -58,6 +58,8 @@ class Summary:
             "tool": "the tools'",
             "undetermined": "undetermined",
         }
+        if len(stack) == 1:
+            detail = f" (all {next(iter(stack))})"
         parts = [
             f"the serving stack explains {sum(stack.values()):,}{detail}",
             _are(self.causes.get("model", 0), "the model's"),

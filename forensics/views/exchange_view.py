@@ -150,7 +150,9 @@ class _Viewer:
         expected = self.facts.exchange.expected
         if expected is None:
             return None
-        due = self._calls(Call(names_of(one)[0], one.get("arguments")) for one in expected["calls"])
+        due = self._calls(
+            Call(names_of(one)[0], _plainly(one.get("arguments"))) for one in expected["calls"]
+        )
         return Step("Expected", [("plain", due)]) if due else Step("Expected", [], "no call")
 
     def _results(self) -> Step | None:
@@ -160,3 +162,18 @@ class _Viewer:
         errors = [result.error for result in results if not result.ok]
         pieces = self._marked("\n".join(errors), "", self.limit // 2)
         return Step("Tool result", pieces, "failed" if errors else "ok")
+
+
+def _plainly(due: Any) -> Any:
+    """An expectation, less the notation that only says that a single value is needed."""
+    if isinstance(due, list):
+        return list(map(_plainly, due))
+    if not isinstance(due, dict):
+        return due
+    plain = {
+        key: _plainly(value) for key, value in due.items() if (key, value) != ("$optional", False)
+    }
+    choices = plain.get("$one_of")
+    return (
+        choices[0] if len(plain) == 1 and isinstance(choices, list) and len(choices) == 1 else plain
+    )

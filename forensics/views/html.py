@@ -15,7 +15,7 @@ from markupsafe import Markup, escape
 from forensics.analysis.summary import period
 from forensics.domain.finding import Rate, percent
 from forensics.domain.quoting import count
-from forensics.views.text import COLOURS, parts_of, remarks, shortened, shown
+from forensics.views.text import COLOURS, fix_title, parts_of, remarks, shortened, shown
 
 ASSETS = Path(__file__).with_name("assets")
 LONGEST_SENTENCE = 2000
@@ -117,6 +117,6 @@ def _environment(redact: bool) -> jinja2.Environment:
         "words": lambda slug: str(slug).replace("_", " "),
     }
     environment.globals.update(
-        count=count, period=period, remarks=remarks, Rate=Rate, redact=redact
+        count=count, fix_title=fix_title, period=period, remarks=remarks, Rate=Rate, redact=redact
     )
     return environment

@@ -19,7 +19,7 @@ from forensics.domain.quoting import as_json
 from forensics.templates.checkup import Checkup
 from forensics.views.exchange_view import ExchangeView
 from forensics.views.marking import Piece, diff_pieces
-from forensics.views.text import COLOURS, inert_cell, parts_of, remarks, shown, visible
+from forensics.views.text import COLOURS, fix_title, inert_cell, parts_of, remarks, shown, visible
 
 IN_FULL, IN_BRIEF = 8, 30
 _STYLES = {
@@ -115,7 +115,7 @@ def _print_finding(out: Console, finding: Finding, redact: bool, in_full: bool) 
         return
     say(out, sentence(finding.diagnosis), 4)
     if finding.fix:
-        say(out, _labelled("Fix", sentence(finding.fix, redact)), 4)
+        say(out, _labelled(fix_title(finding.remedy), sentence(finding.fix, redact)), 4)
     say(
         out,
         _labelled(
@@ -178,7 +178,7 @@ def print_exchange(view: ExchangeView) -> None:
         ("Warning", one) for one in verdict["warnings"]
     ]
     lines += [
-        ("Fix", verdict["fix"]),
+        (fix_title(verdict["remedy"]), verdict["fix"]),
         ("Also", ", ".join(verdict["also"])),
         ("Unchecked", ", ".join(verdict["unchecked"])),
         ("Analyst's note", verdict.get("note")),

@@ -41,41 +41,34 @@ def shortened(text: str, limit: int) -> str:
 
 def parts_of(sentence: str) -> list[tuple[str, str]]:
     """A sentence as (kind, text), where kind is plain, logged or code."""
-    pieces = _PARTS.split(sentence)
-    return [
-        (
-            ("plain", piece)
-            if not index % 2
-            else ("logged", piece)
-            if piece[0] == "«"
-            else ("code", piece[1:-1])
-        )
-        for index, piece in enumerate(pieces)
-        if piece
-    ]
+    parts = []
+    for index, piece in enumerate(_PARTS.split(sentence)):
+        if index % 2:
+            parts.append(("logged", piece) if piece[0] == "«" else ("code", piece[1:-1]))
+        elif piece:
+            parts.append(("plain", piece))
+    return parts
 
 
 def inert_cell(text: str) -> str:
     """A spreadsheet runs a cell that starts like a formula, unless a quote stands before it."""
-    return (
-        "'" + text
-        if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
-        else text
-    )
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+    return f"'{text}" if is_formula else text
+
+
+def fix_title(remedy: str | None) -> str:
+    return {"none_known": "Next step", "workaround": "Workaround"}.get(remedy or "", "Fix")
 
 
 def cost_sentence(cost: Cost) -> str:
+    stuck = count(cost.never_recovered, "conversation")
     parts = [
-        f"{cost.wasted_tokens:,} tokens spent on failed exchanges" if cost.wasted_tokens else "",
-        ("1 retry" if cost.retries == 1 else f"{cost.retries:,} retries") if cost.retries else "",
-        count(cost.follow_on, "follow-on failure") if cost.follow_on else "",
-        (
-            f"{count(cost.never_recovered, 'conversation')} with no good turn afterwards"
-            if cost.never_recovered
-            else ""
-        ),
+        (cost.wasted_tokens, f"{cost.wasted_tokens:,} tokens spent on failed exchanges"),
+        (cost.retries, "1 retry" if cost.retries == 1 else f"{cost.retries:,} retries"),
+        (cost.follow_on, count(cost.follow_on, "follow-on failure")),
+        (cost.never_recovered, f"{stuck} with no good turn afterwards"),
     ]
-    return "; ".join(filter(None, parts))
+    return "; ".join(words for number, words in parts if number)
 
 
 def remarks(finding: Finding) -> list[str]:
