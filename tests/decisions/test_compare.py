@@ -159,9 +159,7 @@ def test_each_group_of_failures_is_counted_apart():
 
 def test_requests_pair_across_a_constraint_and_the_change_is_named():
     strict = [{**one, "function": one["function"] | {"strict": True}} for one in TOOLS]
-    due = {"calls": [{"name": "list_loans"}]}
-    old = exchange("old", 1, expected=due)
-    new = exchange("new", 1, reply(("find_book", {"title": "Emma"})), expected=due)
+    old, new = exchange("old", 1), exchange("new", 1)
     old["deployment"] |= {"engine_version": "0.28.0", "chat_template": "a\n{{ b }}"}
     new["deployment"] |= {"engine_version": "0.31.0", "chat_template": "a\n{{ c }}"}
     new["request"] |= {"tools": strict, "stream": True, "temperature": 0.5}
@@ -169,8 +167,13 @@ def test_requests_pair_across_a_constraint_and_the_change_is_named():
     changes = {one["field"]: one for one in result["changes"]}
     assert result["pairs"] == 1
     assert set(changes) == {"engine_version", "chat_template", "strict", "stream", "temperature"}
-    assert "The model is the same" in result["notes"][0]
     assert changes["chat_template"]["lines"] == ["-{{ b }}", "+{{ c }}"]
+
+
+def test_a_regression_that_is_blamed_on_an_unchanged_model_gets_a_note():
+    new = exchange("new", 1, reply(("show_loans", {})))
+    new["deployment"]["quantization"] = "awq"
+    assert "The model is the same" in compared(exchange("old", 1), new)["notes"][0]
 
 
 def test_other_traffic_under_the_same_ids_is_compared_by_rates_and_cannot_be_gated(tmp_path):
