@@ -22,13 +22,11 @@ def engines():
 def test_vllms_own_tags_block_each_fault_where_our_layouts_do(tmp_path):
     checks = load(tmp_path, in_every_format()).constraints().set_index("id")
     assert all(backend.startswith("xgrammar") for backend in checks.backend)
-    due = {f"{name} {kind}": level for name in LAYOUTS for kind, (_, level) in CALLS.items()}
-    found = checks.blocked_at[list(due)].to_dict()
-    # vLLM's GLM tag holds keys and listed values already at `function`.
-    assert {key: found[key] for key in due if found[key] != due[key]} == {
-        "glm enum": "function",
-        "glm47 enum": "function",
-    }
+    # vLLM's one GLM tag refuses the line breaks of GLM 4.5, and holds listed values at `function`.
+    names = [name for name in LAYOUTS if name != "glm"]
+    due = {f"{name} {kind}": level for name in names for kind, (_, level) in CALLS.items()}
+    assert checks.blocked_at[list(due)].to_dict() == due | {"glm47 enum": "function"}
+    assert [name for name in LAYOUTS if checks.healthy_refused[f"{name} sound"]] == ["glm"]
 
 
 def test_each_deployment_is_checked_by_its_own_version(tmp_path):

@@ -165,6 +165,12 @@ UNPROVEN = {
     "the failure does not come back": (MISTAKEN, always(RIGHT), {}, "did_not_recur"),
     "another failure comes": (MISTAKEN, always("No."), {}, "did_not_recur"),
     "too few seeds": (CUT, always(RIGHT), {"seeds": 2}, "inconclusive"),
+    "an arm is refused": (
+        MISTAKEN,
+        always(WRONG_TOOL),
+        {"concurrency": 1, "server": {"troubles": [None] * 4 + [400] * 4}},
+        "inconclusive",
+    ),
     "luck": (
         CUT | {"expected": MISTAKEN["expected"]},
         lambda body: RIGHT if body["seed"] % 2 else WRONG_TOOL,

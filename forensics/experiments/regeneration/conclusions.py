@@ -156,6 +156,8 @@ def _why_unclear(tallies: list[Tally]) -> str:
     if not tallies:
         return "No change applies to it; give one."
     for one in tallies:
+        if not one.scores:
+            return f"The server answered no request of the arm `{one.arm.name}`; see its error."
         if 2 * sum(score.outcome == UNCHECKED for score in one.scores) > len(one.scores):
             return (
                 f"With {one.arm.change} the output is another, and without `expected` calls in the"
