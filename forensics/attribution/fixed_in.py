@@ -33,7 +33,7 @@ def _release(version: str) -> _Release:
 @cache
 def _faults() -> dict[tuple[str, ...], list[_Fault]]:
     """By parser, format, mechanism and mode."""
-    faults = defaultdict(list)
+    faults: dict[tuple[str, ...], list[_Fault]] = defaultdict(list)
     with TABLE.open(encoding="utf-8", newline="") as file:
         for row in csv.DictReader(file):
             triggers, fixed_in = (frozenset(row[key].split()) for key in ("triggers", "fixed_in"))

@@ -82,6 +82,7 @@ class Engine:
     folder: Path
     python: str | None = None  # the user's own environment, if it is not ours
     plugins: tuple[str, ...] = ()
+    stand_ins: tuple[str, ...] = ()  # packages that an untested version imports, and we lack
     tool_parsers: tuple[str, ...] = ()
     reasoning_parsers: tuple[str, ...] = ()
 
@@ -104,7 +105,13 @@ class Engine:
 
     def child(self, module: str) -> Child:
         """A process in this engine's environment, in which `module` answers jobs."""
-        settings = {"module": module, "engine": self.name, "plugins": self.plugins, "paths": []}
+        settings = {
+            "module": module,
+            "engine": self.name,
+            "plugins": self.plugins,
+            "stand_ins": self.stand_ins,
+            "paths": [],
+        }
         environment = {**os.environ, **_QUIET_AND_OFFLINE}
         if self.python:
             interpreter = [self.python, "-I"]
@@ -124,10 +131,9 @@ class Engine:
 def _from_manifest(path: Path) -> Engine | None:
     try:
         fields = json.loads(path.read_text("utf-8"))
-        for key in ("plugins", "tool_parsers", "reasoning_parsers"):
-            fields[key] = tuple(fields[key])
-        return Engine(folder=path.parent, **fields)
-    except (OSError, ValueError, TypeError, KeyError):
+        lists = {key: tuple(value) for key, value in fields.items() if isinstance(value, list)}
+        return Engine(folder=path.parent, **(fields | lists))
+    except (OSError, ValueError, TypeError, AttributeError):
         return None  # adding the engine again replaces it
 
 

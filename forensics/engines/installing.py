@@ -1,5 +1,6 @@
 """Adding and removing engines. Each piece is built aside and moved into place when it works."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -36,6 +37,8 @@ _PLATFORMS = [
     "linux_x86_64",
     *(f"manylinux_2_{minor}_x86_64" for minor in range(17, 43)),
 ]
+_LACKING = re.compile(r"No module named '(\w+)'")
+_MAX_STAND_INS = 8
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
@@ -201,7 +204,7 @@ def _install_support(pip: list[str], find_links: Path | None, target: Path, tell
     if find_links and not _run(command + _only_from(find_links)).returncode:
         tell(f"Took the packages that engines import from {find_links}.")
     else:
-        tell("Downloading the packages that engines import (once; about 300 MB on disk, no torch).")
+        tell("Downloading the packages that engines import (once; about 400 MB on disk, no torch).")
         done = _run([*command, "--find-links", str(find_links)] if find_links else command)
         if done.returncode:
             raise Unreachable(
@@ -244,16 +247,7 @@ def _plugin_files(name: str, plugins: Sequence[Path]) -> tuple[str, ...]:
 
 def _check_and_keep(engine: Engine, workshop: Path, tell: Tell) -> Engine:
     tell(f"Checking {engine.title} on a known-good call.")
-    with Worker(engine) as worker:
-        try:
-            tool_parsers, reasoning_parsers = worker.start()
-        except CouldNotReplay as reason:
-            raise ForensicsError(
-                f"{engine.title} was not added: {reason}. The tested versions are"
-                f" {', '.join(SUPPORTED)}; for another, try the server's own Python with --python"
-                " PATH."
-            ) from None
-    engine = replace(engine, tool_parsers=tool_parsers, reasoning_parsers=reasoning_parsers)
+    engine = _checked(engine)
     engine.write_manifest()
     place = cache_folder() / "engines" / f"{engine.name}-{engine.version}"
     place.parent.mkdir(exist_ok=True)
@@ -261,3 +255,23 @@ def _check_and_keep(engine: Engine, workshop: Path, tell: Tell) -> Engine:
         place.rename(workshop / "replaced")
     engine.folder.rename(place)
     return replace(engine, folder=place)
+
+
+def _checked(engine: Engine) -> Engine:
+    """With its parsers' names. A package that it lacks gets a stand-in, and it is tried again."""
+    try:
+        with Worker(engine) as worker:
+            tool_parsers, reasoning_parsers = worker.start()
+    except CouldNotReplay as reason:
+        lacking = _LACKING.search(str(reason))
+        if (
+            lacking
+            and lacking[1] not in (engine.name, *engine.stand_ins)
+            and len(engine.stand_ins) < _MAX_STAND_INS
+        ):
+            return _checked(replace(engine, stand_ins=(*engine.stand_ins, lacking[1])))
+        raise ForensicsError(
+            f"{engine.title} was not added: {reason}. The tested versions are"
+            f" {', '.join(SUPPORTED)}; for another, try the server's own Python with --python PATH."
+        ) from None
+    return replace(engine, tool_parsers=tool_parsers, reasoning_parsers=reasoning_parsers)

@@ -74,7 +74,6 @@ class Worker:
         self.engine = engine
         self._child = engine.child("forensics.engines.inside.replaying")
         self._answers: dict[bytes, Json] = {}
-        self._objections: dict[str | None, str | None] = {}
         self._parsers: tuple[tuple[str, ...], tuple[str, ...]] | None = None
         self._given_up: str | None = None
         self._stops: Counter[str | None] = Counter()
@@ -108,10 +107,12 @@ class Worker:
         ):
             if name and name not in known:
                 raise CouldNotReplay(f"{self.engine.title} has no {kind} parser {code(name)}")
-        if setup.tool_parser not in self._objections:
-            self._objections[setup.tool_parser] = self._objection_to(setup.tool_parser)
-        if objection := self._objections[setup.tool_parser]:
-            raise CouldNotReplay(objection)
+        parser = setup.tool_parser
+        if self._stops[parser] >= MAX_STOPS:
+            raise CouldNotReplay(
+                f"{self._named(parser)} crashed or hung on {MAX_STOPS} texts, and was given up"
+            )
+        self._check_parser(parser, generation.text)
         return self._serve(generation, setup)
 
     def _greet_and_check(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -133,21 +134,26 @@ class Worker:
                 raise CouldNotReplay(f"{engine.title} did not deliver a known-good call")
         return tuple(greeting["tool_parsers"]), tuple(greeting["reasoning_parsers"])
 
-    def _objection_to(self, parser: str | None) -> str | None:
+    def _named(self, parser: str | None) -> str:
+        return f"the {code(parser)} parser of {self.engine.title}"
+
+    def _check_parser(self, parser: str | None, text: str) -> None:
         """A parser that cannot deliver a plain call here may lack something that its server has."""
         formats = formats_of_parser(parser, self.engine.name)
+        if parser == "mistral" and "[ARGS]" in text:
+            # Older versions read this format only with the model's own tokenizer.
+            formats = (BY_NAME["mistral"],)
         reason = ""
         for format in formats:
             try:
                 if self._delivers_known_call(format, Setup(parser)):
-                    return None
+                    return
             except CouldNotReplay as error:
                 reason = f" ({error})"
-        if not formats:
-            return None
-        return (
-            f"the {code(parser)} parser of {self.engine.title} fails on a known-good call{reason}"
-        )
+        if formats:
+            raise CouldNotReplay(
+                f"{self._named(parser)} fails on a known-good call in {formats[0].title}{reason}"
+            )
 
     def _delivers_known_call(self, format: Format, setup: Setup) -> bool:
         text = _KNOWN_LEADS.get(format.name, "") + format.syntax.write([_KNOWN_CALL])
@@ -162,8 +168,6 @@ class Worker:
         answer, title = self._answers[key], self.engine.title
         if "stopped" in answer:
             raise CouldNotReplay(f"{title} was stopped on this text: {answer['stopped']}")
-        if "unsupported" in answer:
-            raise CouldNotReplay(f"{title} {answer['unsupported']}")
         if "failed" in answer:
             raise CouldNotReplay(f"running {title} raised {quote(answer['failed'], 200)}")
         if answer["stand_ins"]:
@@ -178,13 +182,7 @@ class Worker:
         try:
             return self._child.ask(job, JOB_SECONDS)
         except ChildStopped as error:
-            parser = job["tool_parser"]
-            self._stops[parser] += 1
-            if self._stops[parser] >= MAX_STOPS:
-                self._objections[parser] = (
-                    f"the {code(parser)} parser of {self.engine.title} crashed or hung on"
-                    f" {MAX_STOPS} texts, and was given up"
-                )
+            self._stops[job["tool_parser"]] += 1
             return {"stopped": str(error)}
 
 

@@ -32,7 +32,7 @@ class _Scrambler:
     """Each word becomes a random one of the same length and kind, the same one everywhere."""
 
     def __init__(self, public: str) -> None:
-        self._words = {piece: piece for piece in _PIECE.findall(public)}
+        self._words: dict[str, str] = {piece: piece for piece in _PIECE.findall(public)}
         self._random = random.Random(0)
 
     def text(self, text: str) -> str:

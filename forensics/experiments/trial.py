@@ -162,7 +162,8 @@ class Trial:
         if len(working) == 1:
             evidence = f"{shown}. The same text arrives intact with {labels}."
         best = working[0]
-        hint = self._untried_version(engine) if best.remedy == "workaround" else ""
+        is_clean = best.remedy == "setting" or best.engine.is_newer_than(engine)
+        hint = "" if is_clean else self._untried_version(engine)
         return Conclusion(evidence, "reproduced", _fix(working) + hint, best.remedy)
 
     def _without_a_fix(self, engine: Engine, judged: Judged) -> tuple[str | None, Remedy | None]:

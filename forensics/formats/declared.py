@@ -14,7 +14,8 @@ _MAX_BRANCHES = 200
 
 def branches(schema: Any, root: Any) -> Iterator[Json]:
     """The schema and all that it stands for, through `$ref`, `anyOf`, `oneOf` and `allOf`."""
-    waiting, seen = [schema], set()
+    waiting = [schema]
+    seen: set[int] = set()
     while waiting and len(seen) < _MAX_BRANCHES:
         node = waiting.pop(0)
         if not isinstance(node, dict) or id(node) in seen:

@@ -134,7 +134,9 @@ def _split_quoted(
     """Calls, drafts and quoted calls. Backticks inside a call's values open nothing."""
     if format.fenced or not attempts or ("`" not in text and "~~~" not in text):
         return tuple(attempts), drafts, ()
-    calls, quoted, fence = [], [], ""
+    calls: list[Attempt] = []
+    quoted: list[Attempt] = []
+    fence = ""
     for attempt in attempts:
         for mark in _TICKS.findall(text, position, attempt.start):
             if mark == "\n":

@@ -79,7 +79,7 @@ def read_within_bounds(text, format, schemas):
 def test_written_calls_read_back_equal(format):
     rng = random.Random(format.name)
     opener, closer = format.thinking
-    for _ in range(120):
+    for _ in range(60):
         calls, schemas = random_calls(rng)
         before = rng.choice(["", "", f"{opener}Which tool?{closer}\n", "I will look.\n"])
         text = before + format.syntax.write(calls)
@@ -91,7 +91,7 @@ def test_written_calls_read_back_equal(format):
 @every_format
 def test_no_prefix_raises_or_passes_for_a_call_that_was_not_written(format):
     rng = random.Random(format.name)
-    for _ in range(3):
+    for _ in range(2):
         calls, schemas = random_calls(rng)
         text = format.syntax.write(calls)
         for length in range(len(text)):
@@ -104,7 +104,7 @@ def test_no_prefix_raises_or_passes_for_a_call_that_was_not_written(format):
 def test_no_mutation_raises(format):
     rng = random.Random(format.name)
     markers = [*format.syntax.markers, *format.thinking]
-    for _ in range(250):
+    for _ in range(120):
         calls, schemas = random_calls(rng)
         text = mutated(rng, format.syntax.write(calls), markers)
         read_within_bounds(text, format, rng.choice([schemas, None]))

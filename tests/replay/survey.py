@@ -35,6 +35,7 @@ MODES = {
 
 def runs_of(engine):
     with Worker(engine) as worker:
+        worker.start()
         for format in FORMATS:
             parsers = [p for p in format.parsers(engine.name)[:2] if p in engine.tool_parsers]
             for scenario in scenarios(format) if parsers else ():

@@ -40,7 +40,9 @@ def _result(function: Callable[[Any], Any], argument: Any) -> Any:
 
 
 def _greet(settings: dict[str, Any]) -> Any:
-    import_module("forensics.engines.inside.stand_ins").install(settings["engine"])
+    import_module("forensics.engines.inside.stand_ins").install(
+        settings["engine"], settings["stand_ins"]
+    )
     return import_module(settings["module"]).greet(settings)
 
 

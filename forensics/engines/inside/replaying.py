@@ -4,7 +4,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from forensics.engines.inside import stand_ins
-from forensics.engines.inside.serving import Json, Unsupported
+from forensics.engines.inside.serving import Json
 from forensics.engines.inside.sglang_server import SglangServer
 from forensics.engines.inside.tokens import steps_of
 from forensics.engines.inside.vllm_server import VllmServer
@@ -22,10 +22,7 @@ def greet(settings: Json) -> Json:
 
 
 def answer(job: Json) -> Json:
-    try:
-        tokenizer = _server.tokenizer(job)
-    except Unsupported as reason:
-        return {"unsupported": str(reason)}
+    tokenizer = _server.tokenizer(job)
     steps = steps_of(job, tokenizer)
     with stand_ins.watching() as called:
         served = _finish(_server.serve(job, tokenizer, steps))

@@ -9,10 +9,6 @@ from typing import Any
 Json = dict[str, Any]
 
 
-class Unsupported(Exception):
-    """This job needs something that only the real server has."""
-
-
 class Loose(SimpleNamespace):
     """Configuration in which whatever is not set is `None`."""
 

@@ -2,6 +2,8 @@
 
 from collections.abc import AsyncIterator
 from importlib import import_module
+from importlib.util import find_spec
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +21,14 @@ from forensics.engines.inside.serving import (
 
 class SglangServer:
     def __init__(self) -> None:
-        context: Any = import_module("sglang.srt.runtime_context")
-        context.get_serving = context.get_model = lambda: Loose(incremental_streaming_output=True)
+        # Older versions keep their settings on the tokenizer manager, always render a template,
+        # and are handed all the text so far at each step.
+        self._is_older = find_spec("sglang.srt.runtime_context") is None
+        if not self._is_older:
+            context: Any = import_module("sglang.srt.runtime_context")
+            context.get_serving = context.get_model = lambda: Loose(
+                incremental_streaming_output=True
+            )
         self._chat = import_module("sglang.srt.entrypoints.openai.serving_chat")
         self._tool = self._chat.FunctionCallParser.ToolCallParserEnum
         self._reasoning = self._chat.ReasoningParser.DetectorMap
@@ -48,6 +56,9 @@ class SglangServer:
         if refusal := server._validate_request(request):
             return empty_answer(str(refusal))
         server._process_messages(request, False)
+        if self._is_older:
+            texts = accumulate(step.text for step in steps)
+            steps = [step._replace(text=text) for step, text in zip(steps, texts, strict=True)]
         results = [_result(step, len(prompt), tokenizer.eos_token_id) for step in steps]
         if not request.stream:
             return from_whole(server._build_chat_response(request, results, 0))
@@ -64,15 +75,16 @@ class SglangServer:
     ) -> Any:
         model_type = "gpt_oss" if tool_parser == "gpt-oss" else "other"
         kind = Loose(model_type=model_type, architectures=[], to_dict=dict)
-        manager = Loose(
+        flags = {"tool_call_parser": tool_parser, "reasoning_parser": reasoning_parser}
+        manager: Any = Loose(
             tokenizer=tokenizer,
             model_config=Loose(hf_config=kind, get_default_sampling_params=dict),
             model_path=str(Path(__file__).parent),  # any folder that holds no model
-            config_value={
-                "tool_call_parser": tool_parser,
-                "reasoning_parser": reasoning_parser,
-            }.get,
+            config_value=flags.get,
         )
+        if self._is_older:
+            manager.server_args = Loose(**flags)
+            tokenizer.chat_template = "assistant:"
         return self._chat.OpenAIServingChat(manager, Loose(force_reasoning=False))
 
 

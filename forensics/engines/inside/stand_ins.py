@@ -150,7 +150,7 @@ def _let_transformers_look_first() -> None:
                 getattr(checks, name)()
 
 
-def install(engine: str) -> None:
+def install(engine: str, more: Sequence[str]) -> None:
     """An environment that has torch is a server's own, and needs none of this."""
     if find_spec("torch") is not None:
         return
@@ -158,4 +158,4 @@ def install(engine: str) -> None:
     if find_spec("transformers") is not None:
         _let_transformers_look_first()
     gpu_side = [f"{engine}.{module}" for module in _GPU_SIDE[engine].split()]
-    sys.meta_path.insert(0, _Finder(missing + gpu_side))
+    sys.meta_path.insert(0, _Finder([*missing, *gpu_side, *more]))

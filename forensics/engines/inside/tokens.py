@@ -54,15 +54,11 @@ def markers_of(tool_parser: str | None, classes: Iterable[type], text: str) -> t
         (m for name, m in _MARKERS.items() if re.fullmatch(name, tool_parser or "hermes")), None
     )
     markers = known.split() if known else []
-    if tool_parser == "mistral" and is_mistral_list(text):
+    if tool_parser == "mistral" and re.search(r"\[TOOL_CALLS\]\s*[\[{]", text):
         markers.remove("[ARGS]")  # its presence in the vocabulary selects the newer format
     for parser in classes:
         markers += _THINK.split() + ([] if known else _tags_in_source(parser))
     return tuple(dict.fromkeys(markers))
-
-
-def is_mistral_list(text: str) -> bool:
-    return re.search(r"\[TOOL_CALLS\]\s*[\[{]", text) is not None
 
 
 @cache

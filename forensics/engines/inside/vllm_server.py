@@ -15,7 +15,6 @@ from forensics.engines.inside import tokens
 from forensics.engines.inside.serving import (
     Json,
     Loose,
-    Unsupported,
     call_with,
     from_stream,
     from_whole,
@@ -69,11 +68,7 @@ class VllmServer:
         classes = [self._tool.get_tool_parser(tool_parser)] if tool_parser else []
         if reasoning_parser:
             classes.append(self._reasoning.get_reasoning_parser(reasoning_parser))
-        text = job.get("text", "")
-        if tool_parser == "mistral" and "[TOOL_CALLS]" in text and not tokens.is_mistral_list(text):
-            if ".entrypoints." in classes[0].__module__:
-                raise Unsupported("reads Mistral's v11 format only with the model's own tokenizer")
-        return tokens.byte_tokenizer(tokens.markers_of(tool_parser, classes, text))
+        return tokens.byte_tokenizer(tokens.markers_of(tool_parser, classes, job.get("text", "")))
 
     def structural_tag(self, job: Json) -> str | None:
         """The grammar that the server would put on this request, as xgrammar's JSON."""

@@ -1,0 +1,108 @@
+"""Each format as models write it, and where a reader places a defect."""
+
+import json
+
+import pytest
+from conftest import DATA, ROOT
+
+from forensics.domain.exchange import Call
+from forensics.formats.catalogue import BY_NAME, FORMATS
+from forensics.formats.identify import formats_of_model, formats_of_parser
+from forensics.formats.reading import read
+
+EXAMPLES = json.loads((DATA / "formats" / "examples.json").read_text("utf-8"))
+SCHEMAS = {
+    "f": {
+        "properties": {"a": {"type": "string"}, "n": {"$ref": "#/$defs/n"}},
+        "$defs": {"n": {"type": "integer"}},
+    }
+}
+
+
+@pytest.mark.parametrize("name", BY_NAME)
+def test_the_example_reads_as_one_sound_call(name):
+    (attempt,) = read(EXAMPLES[name], BY_NAME[name], SCHEMAS).calls
+    assert (attempt.name, attempt.arguments, attempt.defects) == ("f", {"a": "x"}, ())
+
+
+def test_the_docs_list_every_format_with_its_parsers():
+    page = (ROOT / "docs" / "formats.md").read_text("utf-8")
+    for format in FORMATS:
+        row = next(line for line in page.splitlines() if line.startswith(f"| `{format.name}` |"))
+        assert all(
+            parser in row for parser in f"{format.vllm} {format.sglang} {format.ollama}".split()
+        )
+
+
+@pytest.mark.parametrize(
+    ("model", "names"),
+    [
+        ("zai-org/GLM-4.6", ["glm"]),
+        ("glm-4.7-flash", ["glm47"]),
+        ("Qwen/Qwen3-8B", ["hermes"]),
+        ("Qwen3-Coder-30B", ["qwen_xml"]),
+        ("stepfun-ai/step3", ["step3"]),
+        ("Step-3.5-Flash", ["qwen_xml"]),
+        ("google/functiongemma-270m-it", ["functiongemma"]),
+        ("MiniMax-M3", ["minimax_m3"]),
+        ("Salesforce/Llama-xLAM-2-8b", ["xlam"]),
+        ("our-own-model", []),
+    ],
+)
+def test_a_models_name_tells_its_format(model, names):
+    assert [format.name for format in formats_of_model(model)] == names
+
+
+def test_a_flag_is_read_in_its_own_engine_first():
+    assert BY_NAME["glm47"] in formats_of_parser("glm45", "vllm")
+    assert BY_NAME["glm47"] not in formats_of_parser("glm45", "sglang")
+    assert formats_of_parser("qwen25", "another server") == (BY_NAME["hermes"],)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "kind", "there"),
+    [
+        ("hermes", '<tool_call>{"name": "f", "arguments": {"a": x}}</tool_call>', "syntax", "x}}"),
+        ("mistral", '[TOOL_CALLS]f[ARGS]{"a": "x"}}', "syntax", "}"),
+        ("qwen_xml", "<function=f>\n</function>\n</tool_call>", "no_opener", "<function="),
+        ("olmo3", "<function_calls>f(a=x)</function_calls>", "syntax", "x)"),
+        (
+            "minimax_m3",
+            EXAMPLES["minimax_m3"].replace("</a>", "</b>"),
+            "syntax",
+            "]<]minimax[>[</b>",
+        ),
+    ],
+)
+def test_a_defect_is_placed(name, text, kind, there):
+    defect = read(text, BY_NAME[name], SCHEMAS).calls[0].defects[0]
+    assert defect.kind == kind
+    assert text[defect.start : defect.end].startswith(there)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "arguments"),
+    [
+        (
+            "minicpm5",
+            '<function name="f"><param name="a"><![CDATA[1 < 2]]></param></function>',
+            {"a": "1 < 2"},
+        ),
+        ("glm47", "<tool_call>f<arg_key>n</arg_key><arg_value>7</arg_value></tool_call>", {"n": 7}),
+        (
+            "glm47",
+            "<tool_call>f<arg_key>a</arg_key><arg_value>7</arg_value></tool_call>",
+            {"a": "7"},
+        ),
+        ("pythonic", "[f(n=1, **{'a': 'x'})]", {"n": 1, "a": "x"}),
+        (
+            "k2_horizon",
+            EXAMPLES["k2_horizon"].replace(
+                "<ifm|arg_value>", "<ifm|arg_type>string</ifm|arg_type><ifm|arg_value>"
+            ),
+            {"a": "x"},
+        ),
+    ],
+)
+def test_values_are_read_as_the_format_and_the_schema_mean_them(name, text, arguments):
+    assert [one.call for one in read(text, BY_NAME[name], SCHEMAS).calls] == [Call("f", arguments)]
