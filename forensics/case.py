@@ -6,25 +6,30 @@ from typing import TYPE_CHECKING, Any
 
 import duckdb
 
+from forensics.analysis.findings import find
 from forensics.analysis.summary import Summary, summarise
 from forensics.analysis.verdict_rows import COLUMNS, verdict_rows
 from forensics.attribution.rules import Rule, checked_rules
-from forensics.comparison_methods import ComparisonMethods
-from forensics.decoding_methods import DecodingMethods
 from forensics.domain.errors import BadArgument
 from forensics.domain.exchange import Json
 from forensics.domain.quoting import without_quotes
-from forensics.results import ExchangeResult, Finding, Matrix, frame
+from forensics.results.exchange import StoredExchange
+from forensics.results.finding import Finding, decisions_table, findings_table
+from forensics.results.frames import frame
+from forensics.results.matrix import Matrix
 from forensics.store import notes
 from forensics.store.database import Database, scalar
-from forensics.store.records import fetch_records, pages, rewrite
+from forensics.store.lookup import key_of
+from forensics.store.records import rejudge
 from forensics.views.progress import progress_bar, tell
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from forensics.views.charts import Charts
-    from forensics.views.explorer import Explorer
+    from forensics.results.comparison import Comparison, Given
+    from forensics.results.decoding import Constraints, Experiment, SchemaReview
+    from forensics.views.charts.of_case import Charts
+    from forensics.views.notebooks.explorer import Explorer
 
 
 def checked_target(target: float) -> float:
@@ -39,7 +44,7 @@ def _several(given: Iterable[str | Path] | str | Path | None) -> list[str]:
     return [str(given)] if isinstance(given, str | Path) else [str(one) for one in given or ()]
 
 
-class Case(ComparisonMethods, DecodingMethods):
+class Case:
     """Made by `forensics.load` or `forensics.open`. It holds no lock between calls."""
 
     def __init__(self, database: Database, target: float = 0.01) -> None:
@@ -73,11 +78,13 @@ class Case(ComparisonMethods, DecodingMethods):
 
     def findings(self) -> "pd.DataFrame":
         """One row for each deployment and mechanism that has failures, ranked."""
-        return Finding.table(self._summary().findings)
+        with self._database.reading() as connection:
+            return findings_table(find(connection))
 
     def finding(self, rank: int) -> Finding:
         """The finding of this rank, counted from 1."""
-        findings = self._summary().findings
+        with self._database.reading() as connection:
+            findings = find(connection)
         if not 1 <= rank <= len(findings):
             raise BadArgument(
                 f"There is no finding {rank}: this case has {len(findings)}, counted from 1."
@@ -86,22 +93,7 @@ class Case(ComparisonMethods, DecodingMethods):
 
     def decisions(self) -> "pd.DataFrame":
         """One row for each model: keep it, fix the stack first, trial another, or gather more."""
-        return frame(
-            {
-                "model": d.model,
-                "decision": d.choice,
-                "model_failures": d.own.count,
-                "exchanges": d.own.total,
-            }
-            | {
-                "low": d.own.interval[0],
-                "high": d.own.interval[1],
-                "stack_failures": d.stack,
-                "undetermined": d.undetermined,
-            }
-            | {"meaning_checked": d.meaning_checked, "reason": d.reason, "next_step": d.next_step}
-            for d in self._summary().decisions
-        )
+        return decisions_table(self._summary().decisions)
 
     def sql(self, query: str, parameters: Sequence[Any] | None = None) -> "pd.DataFrame":
         """Run a read-only query on the case's tables. Give values as `?` parameters."""
@@ -114,42 +106,15 @@ class Case(ComparisonMethods, DecodingMethods):
                     " tables."
                 ) from None
 
-    def show(self, exchange: str | int) -> ExchangeResult:
+    def show(self, exchange: str | int) -> StoredExchange:
         """One exchange with its defect marked: by the log's id, or by the case's own number."""
-        return ExchangeResult(self._database, self._key(exchange))
-
-    def _keys(self, exchange: str | int) -> list[int]:
-        if isinstance(exchange, str):
-            found = self._database.query(
-                "SELECT exchange FROM exchanges WHERE id = ? ORDER BY 1", [exchange]
-            )
-            if not found and exchange.startswith("#") and exchange[1:].isdecimal():
-                return self._keys(int(exchange[1:]))
-        else:
-            found = self._database.query(
-                "SELECT exchange FROM exchanges WHERE exchange = ?", [int(exchange)]
-            )
-        if not found:
-            raise BadArgument(
-                f"This case has no exchange {exchange!r}. Its verdicts list the ids, and the"
-                " numbers to give as #N."
-            )
-        return [row["exchange"] for row in found]
-
-    def _key(self, exchange: str | int) -> int:
-        keys = self._keys(exchange)
-        if len(keys) > 1:
-            raise BadArgument(
-                f"{len(keys)} exchanges have the id {exchange!r}. Give one of their numbers:"
-                f" {keys[:10]}."
-            )
-        return keys[0]
+        return StoredExchange(self._database, key_of(self._database, exchange))
 
     def overrule(
         self, exchange: str | int, cause: str | None, *, outcome: str | None = None, note: str = ""
     ) -> None:
         """Store your own verdict, which then stands everywhere. `cause=None` takes it back."""
-        notes.overrule(self._database, self._key(exchange), cause, outcome, note)
+        notes.overrule(self._database, key_of(self._database, exchange), cause, outcome, note)
 
     def mark_state_changing(self, tools: Iterable[str]) -> None:
         """Name all the tools that change state. Findings on them rank first."""
@@ -159,15 +124,7 @@ class Case(ComparisonMethods, DecodingMethods):
         """Judge every exchange again with this release. The logs are not needed; notes stay."""
         own_rules = checked_rules(rules)
         with self._database.writing() as connection, progress_bar("Judging") as progress:
-            keys = [
-                key
-                for (key,) in connection.execute(
-                    "SELECT exchange FROM exchanges ORDER BY 1"
-                ).fetchall()
-            ]
-            for page in pages(keys):
-                rewrite(connection, fetch_records(connection, page), own_rules)
-                progress(page[-1], keys[-1])
+            rejudge(connection, own_rules, progress)
 
     def replay(self) -> "pd.DataFrame":
         """Run the failures, and a sample of the rest, through the installed engines' own code.
@@ -217,18 +174,109 @@ class Case(ComparisonMethods, DecodingMethods):
     @property
     def charts(self) -> "Charts":
         """Altair charts of the case, such as `case.charts.fix_or_replace()`."""
-        from forensics.views.charts import Charts
+        from forensics.views.charts.of_case import Charts
 
         return Charts(self._database)
 
     def explore(self) -> "Explorer":
         """Filter, read, overrule and review exchanges in a notebook."""
-        from forensics.views.explorer import Explorer
+        from forensics.views.notebooks.explorer import Explorer
 
         return Explorer(self._database)
 
     def report(self, path: str | Path, *, redact: bool = False) -> Path:
         """Write one self-contained HTML file. `redact` leaves out all logged conversation text."""
-        from forensics.views.report import write_report
+        from forensics.views.pages.report import write_report
 
         return write_report(self._database, self._summary(), Path(path), redact)
+
+    def constraints(self, *, engine: str | None = None) -> "Constraints":
+        """One row for each exchange: the strict level whose grammar would have blocked its fault.
+
+        `engine` names an installed vLLM whose grammars to use in place of each deployment's own.
+        """
+        from forensics.experiments.constraints import check_constraints
+        from forensics.results.decoding import Constraints
+        from forensics.views.decoding import what_if
+
+        with progress_bar("Checking grammars") as progress:
+            checks = check_constraints(self._database, engine, progress)
+        return Constraints._of(checks, what_if(self._database, checks))
+
+    def schemas(self, *, tokenizer: str | Path | None = None) -> "SchemaReview":
+        """Review the logged tools. With the model's `tokenizer`, masks are timed on its vocabulary."""
+        from forensics.analysis.schema_review import review_schemas
+        from forensics.results.decoding import SchemaReview
+
+        with progress_bar("Probing schemas") as progress:
+            return SchemaReview(review_schemas(self._database, tokenizer, progress))
+
+    def regenerate(
+        self,
+        base_url: str,
+        exchanges: Iterable[str | int] | str | int | None = None,
+        *,
+        finding: int | None = None,
+        limit: int = 20,
+        arms: Iterable[str] | None = None,
+        seeds: int = 5,
+        model: str | None = None,
+        template: str | Path | None = None,
+        sampling: Json | None = None,
+        max_tokens: int | None = None,
+        tools: list[Json] | str | Path | None = None,
+        system: str | None = None,
+        other_model: str | None = None,
+        other_url: str | None = None,
+        other_template: str | Path | None = None,
+        concurrency: int = 2,
+        timeout: float = 300,
+        dry_run: bool = False,
+    ) -> "Experiment":
+        """Send exchanges to your server again, in arms that each change one thing.
+
+        Without `exchanges`, up to `limit` failures are chosen: of one `finding`, or of all. The
+        arguments from `template` to `other_template` each give the change of one arm. A key is
+        read from FORENSICS_API_KEY. Run it again to go on after an interruption.
+        """
+        from forensics.analysis.arm_rates import Results
+        from forensics.experiments.regeneration import ledger, request
+        from forensics.experiments.regeneration.running import Plan
+        from forensics.results.decoding import Experiment
+
+        request.check_numbers(limit=limit, seeds=seeds, concurrency=concurrency, timeout=timeout)
+        changes = request.checked_changes(
+            arms, template, sampling, max_tokens, tools, system, other_model, other_template
+        )
+        found = None if finding is None else self.finding(finding)
+        keys = request.chosen(self._database, exchanges, found, limit)
+        with request.connected(base_url, model, other_url, other_model, timeout) as targets:
+            plan = Plan(self._database, keys, changes, seeds, targets)
+            tell(note := request.announcement(plan, seeds))
+            if dry_run:
+                return Experiment(Results([], [], note))
+            with progress_bar("Generating") as progress:
+                plan.carry_out(concurrency, progress)
+        return Experiment(Results(ledger.conclusions(self._database, keys), plan.stored(), note))
+
+    def experiment(self, recording: str | Path | None = None) -> "Experiment":
+        """All that `regenerate` has stored in this case, or a `recording`, which changes nothing."""
+        from forensics.analysis.arm_rates import Results
+        from forensics.experiments.regeneration import ledger
+        from forensics.experiments.regeneration.recording import read_recording
+        from forensics.results.decoding import Experiment
+
+        if recording is None:
+            database = self._database
+            return Experiment(Results(ledger.conclusions(database), ledger.generations(database)))
+        where, conclusions, generations = read_recording(Path(recording).expanduser())
+        return Experiment(Results(conclusions, generations, recorded=where))
+
+    def compare(self, baseline: "Given", candidate: "Given | None" = None) -> "Comparison":
+        """Compare two deployments of this case, two logs or two cases, in any mix.
+
+        With one argument, this case is the baseline and the argument is the candidate.
+        """
+        from forensics.results.comparison import compare
+
+        return compare(self, baseline, candidate)

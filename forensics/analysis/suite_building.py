@@ -8,8 +8,8 @@ from itertools import chain, count, zip_longest
 from forensics.analysis.verdict_rows import Selection, verdict_rows
 from forensics.domain.exchange import Json
 from forensics.domain.quoting import as_json
-from forensics.experiments.suite import is_unconfirmed
-from forensics.experiments.suite_drafting import draft, finding_name
+from forensics.experiments.suites.drafting import draft, finding_name
+from forensics.experiments.suites.file import is_unconfirmed
 from forensics.store.database import Database
 from forensics.store.records import each_record
 

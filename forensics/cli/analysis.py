@@ -1,12 +1,22 @@
 """analyze, verdicts and show."""
 
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from forensics.cli.engines import Replay
-from forensics.cli.options import Db, Loading, Paths, Rows, RowsFormat, Target, app, loads
+from forensics.cli.options import (
+    Db,
+    Html,
+    Loading,
+    Paths,
+    Redact,
+    Rows,
+    RowsFormat,
+    Target,
+    app,
+    loads,
+)
 
 
 @app.command()
@@ -15,18 +25,14 @@ def analyze(
     loading: Loading,
     paths: Paths = None,
     db: Db = None,
-    html: Annotated[
-        Path | None, Option(metavar="FILE", help="Also write a self-contained report.")
-    ] = None,
-    redact: Annotated[
-        bool, Option("--redact", help="Leave all logged conversation text out.")
-    ] = False,
+    html: Html = None,
+    redact: Redact = False,
     target: Target = "1%",
     replay: Replay = False,
 ) -> None:
     """Load logs, judge every exchange, and print the findings."""
     from forensics.views.progress import tell
-    from forensics.views.terminal import print_summary
+    from forensics.views.terminal.summary import print_summary
 
     case = loading.case(paths, db, target)
     if replay:
@@ -49,7 +55,7 @@ def verdicts(
 ) -> None:
     """Print one row for each exchange, healthy ones too."""
     from forensics.analysis.verdict_rows import verdict_rows
-    from forensics.views.terminal import print_rows
+    from forensics.views.terminal.rows import print_rows
 
     case = loading.case(paths, db)
     if replay:
@@ -72,8 +78,9 @@ def show(
     db: Db = None,
 ) -> None:
     """Print one exchange, with the defect marked in its raw text."""
-    from forensics.views.terminal import print_exchange
+    from forensics.store.lookup import keys_of
+    from forensics.views.terminal.exchange import print_exchange
 
     case = loading.case(paths, db)
-    for key in case._keys(exchange)[:20]:
+    for key in keys_of(case._database, exchange)[:20]:
         print_exchange(case.show(key)._view())

@@ -9,12 +9,24 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from forensics.cli.options import Db, Loading, Paths, Target, Whole, WholeFormat, app, loads, share
+from forensics.cli.options import (
+    Db,
+    Html,
+    Loading,
+    Paths,
+    Redact,
+    Target,
+    Whole,
+    WholeFormat,
+    app,
+    loads,
+    share,
+)
 from forensics.domain.errors import BadArgument, NothingToRead
 from forensics.domain.exchange import Json
 
 if TYPE_CHECKING:
-    from forensics.analysis.comparison import Compared
+    from forensics.analysis.comparing.compared import Compared
 
 suite = typer.Typer(help="Build a regression suite from your logs, and run it on a server.")
 app.add_typer(suite, name="suite", no_args_is_help=True)
@@ -36,12 +48,8 @@ def compare(
         Path | None, Option(metavar="FILE", help="Compare two deployments of this case.")
     ] = None,
     format: WholeFormat = Whole.table,
-    html: Annotated[
-        Path | None, Option(metavar="FILE", help="Also write a self-contained report.")
-    ] = None,
-    redact: Annotated[
-        bool, Option("--redact", help="Leave all logged conversation text out.")
-    ] = False,
+    html: Html = None,
+    redact: Redact = False,
     max_regressions: Annotated[
         int | None, Option(metavar="N", min=0, help="Exit 1 if more exchanges regress.")
     ] = None,
@@ -54,10 +62,10 @@ def compare(
     target: Target = "1%",
 ) -> None:
     """Compare two logs or two deployments, and gate a change on the result."""
-    from forensics.analysis.gate import gate
-    from forensics.views.comparison_terminal import print_comparison, print_json
+    from forensics.analysis.comparing.gate import gate
     from forensics.views.junit import write_junit
     from forensics.views.progress import tell
+    from forensics.views.terminal.comparison import print_comparison, print_json
 
     least = _accuracy(min_schema_accuracy)
     for output in filter(None, (html, junit)):
@@ -67,7 +75,7 @@ def compare(
     if junit:
         write_junit(compared, checks, junit, redact)
     if html:
-        from forensics.views.comparison_page import comparison_page
+        from forensics.views.pages.comparison import comparison_page
 
         html.write_text(comparison_page(compared, checks, redact), "utf-8")
     if format == Whole.json:
@@ -95,9 +103,9 @@ def _prepare(output: Path, inputs: Iterable[str | Path | None]) -> None:
 def _compared(
     loading: Loading, baseline: str, candidate: str, db: Path | None, target: str
 ) -> "Compared":
-    from forensics.analysis.comparison import Compared
-    from forensics.analysis.sides import read_side
-    from forensics.comparison import is_case_file
+    from forensics.analysis.comparing.compared import Compared
+    from forensics.analysis.comparing.sides import read_side
+    from forensics.results.comparison import is_case_file
 
     if baseline == candidate == "-":
         raise BadArgument("Only one side can come from standard input. Give the other as a file.")
@@ -139,9 +147,9 @@ def build(
 ) -> None:
     """Build a suite from your traffic, and show what it still lacks."""
     from forensics.analysis.suite_building import Built, build_suite
-    from forensics.experiments.suite import is_suite, read_suite, read_tools, with_tools
+    from forensics.experiments.suites.file import is_suite, read_suite, read_tools, with_tools
     from forensics.views.progress import tell
-    from forensics.views.suite_text import about_build, about_coverage, about_stale
+    from forensics.views.suite import about_build, about_coverage, about_stale
 
     current = read_tools(tools) if tools else None
     suites = [Path(path) for path in paths or () if is_suite(Path(path))]
@@ -166,7 +174,7 @@ def build(
 
 
 def _existing_suite(output: Path | None, inputs: list[str | Path | None]) -> list[Json]:
-    from forensics.experiments.suite import is_answered, read_suite
+    from forensics.experiments.suites.file import is_answered, read_suite
 
     if output is None:
         return []
@@ -204,10 +212,10 @@ def run(
 ) -> None:
     """Run a suite whole and streamed, and write a log for `compare`."""
     from forensics.engines.client import Server
-    from forensics.experiments.suite_running import Settings, describe, run_suite
+    from forensics.experiments.suites.running import Settings, describe, run_suite
     from forensics.readers.options import read_options
     from forensics.views.progress import progress_bar, tell
-    from forensics.views.suite_text import about_run
+    from forensics.views.suite import about_run
 
     heat = _temperature(temperature)
     records = _fresh_records(file, tools)
@@ -238,9 +246,9 @@ def _temperature(given: str) -> float | None:
 
 
 def _fresh_records(file: Path, tools: Path | None) -> list[Json]:
-    from forensics.experiments.suite import read_suite, read_tools, staleness, with_tools
+    from forensics.experiments.suites.file import read_suite, read_tools, staleness, with_tools
     from forensics.views.progress import tell
-    from forensics.views.suite_text import about_stale
+    from forensics.views.suite import about_stale
 
     current = read_tools(tools) if tools else None
     records = [with_tools(record, current) for record in read_suite(file)]

@@ -25,9 +25,9 @@ def constraints(
     """Print for each exchange the strict level whose grammar would have blocked its fault."""
     from forensics.experiments.constraints import check_constraints
     from forensics.views.decoding import what_if
-    from forensics.views.decoding_terminal import tell_what_if
     from forensics.views.progress import progress_bar
-    from forensics.views.terminal import print_rows
+    from forensics.views.terminal.decoding import tell_what_if
+    from forensics.views.terminal.rows import print_rows
 
     database = loading.case(paths, db)._database
     with progress_bar("Checking grammars") as progress:
@@ -43,8 +43,8 @@ def schemas(
     loading: Loading, paths: Paths = None, db: Db = None, format: RowsFormat = Rows.table
 ) -> None:
     """Review the logged tools: validity, keywords under each grammar backend, drift and size."""
-    from forensics.views.decoding_terminal import print_review
-    from forensics.views.terminal import print_rows
+    from forensics.views.terminal.decoding import print_review
+    from forensics.views.terminal.rows import print_rows
 
     # Here the tokenizer also times the masks, which a case file alone allows too.
     case = (loading if paths else replace(loading, tokenizer=None)).case(paths, db)
@@ -123,9 +123,9 @@ def regenerate(
     format: RowsFormat = Rows.table,
 ) -> None:
     """Send exchanges to your server again, in arms that each change one thing."""
-    from forensics.views.decoding_terminal import print_experiment
     from forensics.views.progress import tell
-    from forensics.views.terminal import print_rows
+    from forensics.views.terminal.decoding import print_experiment
+    from forensics.views.terminal.rows import print_rows
 
     settings = dict(map(_setting, sampling or ()))
     case = loading.case(paths, db)

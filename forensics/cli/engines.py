@@ -64,7 +64,7 @@ def list_engines(format: RowsFormat = Rows.table) -> None:
     """Print the installed engines."""
     from forensics.engines.installed import SUPPORTED, cache_folder, installed_engines
     from forensics.views.progress import tell
-    from forensics.views.terminal import print_rows
+    from forensics.views.terminal.rows import print_rows
 
     rows = [
         {

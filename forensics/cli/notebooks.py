@@ -22,7 +22,7 @@ def lab(
 ) -> None:
     """Start JupyterLab on the notebooks. With no argument, they show the sample logs."""
     from forensics.system.bundled import sample_logs
-    from forensics.views import lab as workplace
+    from forensics.views.notebooks import lab as workplace
 
     is_sample = not paths and not db
     logs = [str(sample_logs())] if is_sample else paths
@@ -45,7 +45,7 @@ def export(
     from forensics.system.quick_import import import_jsonschema
 
     import_jsonschema()
-    from forensics.views.export import export_notebook
+    from forensics.views.notebooks.export import export_notebook
     from forensics.views.progress import tell
 
     tell(f"Wrote {export_notebook(notebook, output or notebook.with_suffix('.html'))}")

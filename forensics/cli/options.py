@@ -63,7 +63,7 @@ WholeFormat = Annotated[Whole, Option("--format", help="Text for people, or JSON
 Paths = Annotated[
     list[str] | None,
     Argument(
-        metavar="[PATH]...",
+        metavar="PATH",
         help="Log files, folders, globs, or - for standard input.",
         show_default=False,
     ),
@@ -71,6 +71,8 @@ Paths = Annotated[
 Db = Annotated[
     Path | None, Option(metavar="FILE", help="The case file: read it, or add the logs to it.")
 ]
+Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a self-contained report.")]
+Redact = Annotated[bool, Option("--redact", help="Leave all logged conversation text out.")]
 Target = Annotated[
     str, Option(metavar="SHARE", help="How often the model may fail, as 0.01 or 1%.")
 ]

@@ -20,24 +20,6 @@ from forensics.cli.options import (
 )
 from forensics.domain.errors import BadArgument, BadRecord
 
-_COLUMNS = (
-    "deployment",
-    "parser",
-    "template",
-    "exchanges",
-    "valid",
-    "fixed",
-    "broken",
-    "unknown",
-    "template_faults_removed",
-    "parser_reads_template",
-)
-_LEGEND = (
-    "valid, fixed and broken come from re-parsing the logged text. A parser with no engine beside"
-    " it is read without fault, so it shows what that flag can do at best. What another template"
-    " would change needs regeneration."
-)
-
 
 @app.command()
 @loads
@@ -61,27 +43,13 @@ def matrix(
     format: RowsFormat = Rows.table,
 ) -> None:
     """Re-parse the logs under several parsers and templates, and recommend one of each."""
-    from forensics.views import terminal
-    from forensics.views.progress import tell
+    from forensics.views.terminal.matrix import print_matrix
 
     case = loading.case(paths, db)
     if replay:
         case._replay()
-    result = case.matrix(
-        parser, template, engines=engine or ("installed" if replay else None)
-    )._result
-    has_unknown = any(row["unknown"] for row in result.rows)
-    terminal.print_rows(result.rows, format, [c for c in _COLUMNS if c != "unknown" or has_unknown])
-    if format != Rows.table:
-        for deployment, lines in result.recommendations.items():
-            tell(f"{deployment}: {' '.join(lines)}")
-        return
-    out = terminal.console()
-    terminal.say(out, terminal.sentence(f"\n{_LEGEND}", style="dim"))
-    for deployment, lines in result.recommendations.items():
-        terminal.say(out, terminal.sentence(f"\n{deployment}", style="bold"))
-        for line in lines:
-            terminal.say(out, terminal.sentence(line), indent=2)
+    engines = engine or ("installed" if replay else None)
+    print_matrix(case.matrix(parser, template, engines=engines)._result, format)
 
 
 @app.command("check-template")
@@ -101,7 +69,7 @@ def check_template(
     """Say which format a template teaches, which parsers read it, and what it loses."""
     from forensics.templates import checkup
     from forensics.templates.sources import load_template
-    from forensics.views.terminal import print_checkup
+    from forensics.views.terminal.checkup import print_checkup
 
     found = checkup.check_template(
         load_template(source),

@@ -30,7 +30,7 @@ from forensics.readers.entry import as_object
 from forensics.readers.record import to_deployment, to_exchange
 from forensics.store.database import Database
 from forensics.store.records import each_record
-from forensics.store.spool import stage
+from forensics.store.staging import stage
 from forensics.templates.probe import probe
 from forensics.templates.sandbox import is_jinja
 from forensics.templates.sources import Template

@@ -13,7 +13,7 @@ from forensics.experiments.trial import AS_LOGGED, Judged, Trial
 from forensics.readers.record import to_exchange
 from forensics.store.database import Database
 from forensics.store.records import each_record
-from forensics.store.spool import stage
+from forensics.store.staging import stage
 
 # For each deployment. Several parser faults give valid but wrong JSON, so successes count too.
 MAX_SUCCESSES = 200

@@ -14,7 +14,7 @@ from forensics.store.candidates import MAX_GROUP, Pair
 from forensics.store.database import Connection
 from forensics.store.labels import add_deployments
 from forensics.store.records import fetch_records, pages, rewrite
-from forensics.store.spool import stage
+from forensics.store.staging import stage
 
 _BY_CONTENT = "Two logs were joined by content and time, not by id (inferred)."
 _FROM_NEXT_TURN = "The tool's error was read from the next turn's history (inferred)."

@@ -16,7 +16,8 @@ from forensics.store.database import Connection, Database, rows
 from forensics.store.planning import Plan, note_as_read, plan_for
 from forensics.store.records import fetch_records, pages, rewrite
 from forensics.store.shards import Shard, run_shard, to_batches
-from forensics.store.spool import Spool, stage
+from forensics.store.spool import Spool
+from forensics.store.staging import stage
 from forensics.system.workers import can_travel, cores, in_order, process_pool
 
 # Below this, starting workers costs more than it saves.

@@ -1,6 +1,6 @@
 """Native records out of the case again, and back in after a change."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from forensics.attribution.rules import Rule
@@ -9,7 +9,8 @@ from forensics.readers.entry import as_object, parse_json
 from forensics.store.batches import packed
 from forensics.store.database import Connection, Database, rows
 from forensics.store.rows import Rows
-from forensics.store.spool import Spool, stage
+from forensics.store.spool import Spool
+from forensics.store.staging import stage
 
 PAGE = 2000
 _RESTING_ON_A_VERDICT = ("experiment_verdicts", "regenerations", "grammar_checks", "replays")
@@ -92,3 +93,14 @@ def rewrite(
     changed = f"SELECT exchange FROM (FROM judged_before EXCEPT {mechanisms})"
     for table in _RESTING_ON_A_VERDICT:
         connection.execute(f"DELETE FROM {table} WHERE exchange IN ({changed})")
+
+
+def rejudge(
+    connection: Connection, rules: tuple[Rule, ...], progress: Callable[[int, int], None]
+) -> None:
+    keys = [
+        key for (key,) in connection.sql("SELECT exchange FROM exchanges ORDER BY 1").fetchall()
+    ]
+    for page in pages(keys):
+        rewrite(connection, fetch_records(connection, page), rules)
+        progress(page[-1], keys[-1])

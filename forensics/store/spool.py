@@ -8,9 +8,9 @@ from typing import Self
 from forensics.domain.exchange import Json
 from forensics.store.batches import Batch
 from forensics.store.database import Connection, literal, rows, scalar
-from forensics.store.encoding import as_text
 from forensics.store.labels import add_deployments
 from forensics.store.rows import OWN_TABLES, SHARED_TABLES
+from forensics.store.staging import stage
 
 _SCAN = r"""(
     SELECT * EXCLUDE (filename), regexp_extract(filename, '(\d+)\.json\.zst$', 1)::INTEGER AS batch
@@ -135,13 +135,3 @@ class Spool:
                         ) USING ({key}, batch)"""
                 )
         add_deployments(connection, self._deployments)
-
-
-def stage(connection: Connection, name: str, values: list[Json], columns: str) -> None:
-    """Put rows into a temporary table. One JSON parameter is far faster than one statement a row."""
-    shape = literal(as_text([dict(column.strip().split(" ", 1) for column in columns.split(","))]))
-    connection.execute(
-        f"""CREATE OR REPLACE TEMP TABLE {name} AS
-            SELECT unnest(r) FROM (SELECT unnest(from_json(?, {shape})) AS r)""",
-        [as_text(values)],
-    )

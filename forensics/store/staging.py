@@ -1,8 +1,18 @@
-"""Rows from Python, on their way into one of the case's tables."""
+"""Rows from Python, on their way into a query or one of the case's tables."""
 
 from forensics.domain.exchange import Json
-from forensics.store.database import Connection, rows
-from forensics.store.spool import stage
+from forensics.store.database import Connection, literal, rows
+from forensics.store.encoding import as_text
+
+
+def stage(connection: Connection, name: str, values: list[Json], columns: str) -> None:
+    """Put rows into a temporary table. One JSON parameter is far faster than one statement a row."""
+    shape = literal(as_text([dict(column.strip().split(" ", 1) for column in columns.split(","))]))
+    connection.execute(
+        f"""CREATE OR REPLACE TEMP TABLE {name} AS
+            SELECT unnest(r) FROM (SELECT unnest(from_json(?, {shape})) AS r)""",
+        [as_text(values)],
+    )
 
 
 def stage_like(connection: Connection, table: str, values: list[Json]) -> None:

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
-from forensics.analysis.comparison import Compared, evidence_of
-from forensics.analysis.gate import REGRESSIONS, Check
-from forensics.analysis.pairing import Pair
+from forensics.analysis.comparing.compared import Compared, evidence_of
+from forensics.analysis.comparing.gate import REGRESSIONS, Check
+from forensics.analysis.comparing.pairing import Pair
 from forensics.views.text import shown
 
 _NOT_IN_XML = re.compile("[\ufffe\uffff]")

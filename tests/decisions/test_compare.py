@@ -8,7 +8,7 @@ from conftest import DATA
 from library_desk import LOANS, TOOLS, lines, reply, request, run, save, tool, written
 
 import forensics
-from forensics.analysis import differences, vendor_verifier
+from forensics.analysis.comparing import differences, vendor_verifier
 from forensics.domain.finding import Rate
 
 REFERENCE, VENDOR = (DATA / "decisions" / f"{n}.results.jsonl.gz" for n in ("reference", "vendor"))

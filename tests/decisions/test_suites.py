@@ -9,7 +9,7 @@ from library_desk import LOANS, TOOLS, chunks, entries, lines, reply, request, r
 
 import forensics
 from forensics.analysis.suite_building import build_suite
-from forensics.experiments.suite import coverage, read_suite, staleness
+from forensics.experiments.suites.file import coverage, read_suite, staleness
 
 FOLLOW_UP = [
     {"role": "user", "content": "Who has Emma?"},

@@ -71,7 +71,10 @@ def commands_page():
 
     def described(parameters, context):
         records = filter(None, (one.get_help_record(context) for one in parameters))
-        rows = [[f"`{name}`", " ".join(text.split())] for name, text in records]
+        rows = [
+            [f"`{re.sub(r' <(list|str).*', '', name)}`", " ".join(text.split())]
+            for name, text in records
+        ]
         return table(["Argument", "Meaning"], rows) if rows else ""
 
     analyze, context = found[0]

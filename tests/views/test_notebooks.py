@@ -7,7 +7,7 @@ import pytest
 from conftest import ROOT, run
 
 import forensics
-from forensics.views import lab
+from forensics.views.notebooks import lab
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -9,14 +9,18 @@ from typing import Any
 
 from forensics.domain.errors import BadArgument
 from forensics.domain.exchange import Json
+from forensics.domain.finding import Finding
 from forensics.domain.quoting import count, listed
 from forensics.domain.secrets import mask
 from forensics.engines.client import Server
 from forensics.engines.completions import Completions
 from forensics.experiments.regeneration.arms import SAMPLING
 from forensics.experiments.regeneration.changes import KINDS, LOGGED, Changes
+from forensics.experiments.regeneration.ledger import worth_regenerating
 from forensics.experiments.regeneration.running import Plan, Target
 from forensics.schemas.tools import Toolset
+from forensics.store.database import Database
+from forensics.store.lookup import keys_of
 from forensics.templates.sources import load_template
 
 MOST_AT_ONCE = 64
@@ -29,6 +33,21 @@ def check_numbers(**numbers: float | None) -> None:
             raise BadArgument(f"`{name}` is {number!r}; give a whole number above 0.")
     if (numbers.get("concurrency") or 0) > MOST_AT_ONCE:
         raise BadArgument(f"`concurrency` is above {MOST_AT_ONCE}; a server would only queue more.")
+
+
+def chosen(
+    database: Database,
+    exchanges: Iterable[str | int] | str | int | None,
+    finding: Finding | None,
+    limit: int,
+) -> list[int]:
+    if exchanges is None:
+        return worth_regenerating(database, limit, finding)
+    if finding is not None:
+        raise BadArgument("Give `exchanges` (--id) or a `finding`, and not both.")
+    if isinstance(exchanges, str) or not isinstance(exchanges, Iterable):
+        exchanges = [exchanges]
+    return sorted({key for exchange in exchanges for key in keys_of(database, exchange)})
 
 
 def checked_changes(

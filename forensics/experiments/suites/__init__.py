@@ -1,0 +1,1 @@
+"""Regression suites: their file, drafting their records from logs, and running them."""

@@ -1,0 +1,52 @@
+"""What `case.show` returns."""
+
+from typing import TYPE_CHECKING
+
+from forensics.analysis.verdict_rows import Selection, verdict_rows
+from forensics.domain.errors import BadArgument
+from forensics.store.database import Database
+from forensics.store.records import each_record
+
+if TYPE_CHECKING:
+    from forensics.views.exchange_view import ExchangeView
+    from forensics.views.html import Html
+
+
+class StoredExchange:
+    """One exchange: its native `record`, and the `verdict` that stands."""
+
+    def __init__(self, database: Database, key: int) -> None:
+        ((_, self.record),) = each_record(database, [key])
+        (self.verdict,) = verdict_rows(database, Selection(exchanges=(key,)))
+
+    def _view(self) -> "ExchangeView":
+        from forensics.views.exchange_view import view_exchange
+
+        return view_exchange(self.record, self.verdict)
+
+    def __repr__(self) -> str:
+        return "<Exchange {id!r} on {deployment!r}: {outcome}, cause {cause}>".format(
+            **self.verdict
+        )
+
+    def _repr_html_(self) -> str:
+        from forensics.views.html import fragment
+
+        return fragment("exchange", self._view())
+
+    def prompt_difference(self) -> "Html":
+        """This request's prompt against the one that the reference template gives."""
+        from forensics.attribution.facts import Facts
+        from forensics.readers.record import to_exchange
+        from forensics.templates.difference import prompt_difference
+        from forensics.views.html import Html, fragment
+        from forensics.views.marking import diff_pieces
+
+        facts = Facts(to_exchange(self.record))
+        if facts.prompt is None or facts.reference_prompt is None:
+            raise BadArgument(
+                "This needs a prompt or a template, and a reference template. Load the log with"
+                " `model_dir=`."
+            )
+        lines = prompt_difference(facts.prompt.text, facts.reference_prompt)
+        return Html(fragment("difference", diff_pieces(lines), self.verdict), "\n".join(lines))

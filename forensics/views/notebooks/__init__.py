@@ -1,0 +1,1 @@
+"""What needs Jupyter: the widgets, starting JupyterLab, and exporting a notebook."""

@@ -1,0 +1,99 @@
+"""`forensics export`: any notebook, run and written as one HTML file that needs no network."""
+
+import os
+import re
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import jinja2
+import nbformat
+import vl_convert
+from jupyter_client.kernelspec import find_kernel_specs
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError, DeadKernelError
+from nbconvert import HTMLExporter
+from traitlets.config import Config
+
+from forensics.domain.errors import BadArgument
+from forensics.views.html import asset, policy
+from forensics.views.notebooks.still_outputs import CHART_ATTRIBUTE, still_outputs
+from forensics.views.progress import progress_bar
+
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
+
+def export_notebook(path: Path, output: Path) -> Path:
+    if output.resolve() == path.resolve():
+        raise BadArgument(f"{output} is the notebook itself. Give another name after -o.")
+    notebook = _read(path)
+    _run(notebook, path)
+    saved = notebook.metadata.pop("widgets", {})
+    widgets = saved.get("application/vnd.jupyter.widget-state+json", {}).get("state", {})
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            outputs = [still for one in cell.outputs for still in still_outputs(one, widgets)]
+            cell.outputs = nbformat.from_dict(outputs)  # type: ignore[no-untyped-call]
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.write_bytes(_as_html(notebook, path).encode(errors="replace"))
+    return output
+
+
+def _read(path: Path) -> Any:
+    text = path.read_bytes()
+    try:
+        notebook = nbformat.reads(text.decode("utf-8-sig"), as_version=4)  # type: ignore[no-untyped-call]
+    except (ValueError, AttributeError, nbformat.ValidationError):
+        raise BadArgument(f"{path} is not a Jupyter notebook. Give an .ipynb file.") from None
+    return notebook
+
+
+def _run(notebook: Any, path: Path) -> None:
+    """With the notebook's own kernel if it is installed here, else with ours."""
+    kernel = notebook.metadata.get("kernelspec", {}).get("name")
+    started: list[int] = []
+    with progress_bar("Running") as progress, TemporaryDirectory() as folder:
+        # Sockets in a private folder, where the system has them: the outputs hold logged text.
+        private = {"transport": "ipc", "ip": f"{folder}/kernel"} if os.name == "posix" else {}
+
+        def note(cell: Any, cell_index: int) -> None:
+            started.append(cell_index + 1)
+            progress(cell_index, len(notebook.cells))
+
+        client = NotebookClient(
+            notebook,
+            kernel_name=kernel if kernel in find_kernel_specs() else "python3",
+            resources={"metadata": {"path": str(path.parent)}},
+            on_cell_start=note,
+            config=Config({"KernelManager": private}),
+        )
+        try:
+            client.execute()
+        except CellExecutionError as error:
+            reason = _COLOUR.sub("", f"{error.ename}: {error.evalue}")
+            raise BadArgument(
+                f"Cell {started[-1]} of {path} failed with {reason}\nMend it, or give it the tag"
+                " `raises-exception`. Nothing was written."
+            ) from None
+        except DeadKernelError:
+            raise BadArgument(f"The kernel died in cell {started[-1]} of {path}.") from None
+
+
+def _as_html(notebook: Any, path: Path) -> str:
+    exporter = HTMLExporter(  # type: ignore[no-untyped-call]
+        template_file="offline",
+        extra_loaders=[jinja2.DictLoader({"offline": asset("export.html.j2")})],
+        embed_images=True,
+    )
+    about = {"metadata": {"name": path.stem, "path": str(path.parent)}}
+    page, _ = exporter.from_notebook_node(notebook, about)
+    scripts = []
+    if CHART_ATTRIBUTE in page:
+        scripts = [
+            vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;"),
+            asset("export.js"),
+        ]
+    # Added last, since nbconvert rewrites its output and the policy names scripts by their bytes.
+    guard = f'<head>\n<meta http-equiv="Content-Security-Policy" content="{policy(scripts)}">'
+    body, end, rest = page.replace("<head>", guard, 1).rpartition("</body>")
+    return body + "".join(f"<script>{script}</script>" for script in scripts) + end + rest

@@ -1,0 +1,1 @@
+"""HTML files that stand alone."""

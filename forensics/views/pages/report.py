@@ -1,0 +1,98 @@
+"""The report: one HTML file that needs no Python and no network."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from markupsafe import Markup
+
+from forensics.analysis import breakdowns
+from forensics.analysis.summary import Summary
+from forensics.analysis.verdict_rows import Selection, verdict_rows
+from forensics.domain.errors import BadArgument
+from forensics.domain.version import __version__
+from forensics.experiments.matrix import MatrixResult, run_matrix, stored_matrix
+from forensics.store.database import Database
+from forensics.store.records import each_record
+from forensics.views.charts import of_case as charts
+from forensics.views.charts.matrix import matrix_chart
+from forensics.views.charts.vega import svg
+from forensics.views.exchange_view import ExchangeView, view_exchange
+from forensics.views.html import asset, markup, page
+
+MAX_BYTES = 2_800_000
+IN_FULL = 40  # findings with examples; five times as many more get a line each
+EXAMPLES = 2
+
+
+def write_report(database: Database, summary: Summary, path: Path, redact: bool) -> Path:
+    path = path.expanduser()
+    if path.resolve() == database.path:
+        raise BadArgument(f"{path} is the case file itself. Give the report another name.")
+    matrix = _matrix(database)
+    figures = _figures(database, matrix)
+    parts = {
+        "summary": summary,
+        "matrix": matrix,
+        "examples": _examples(database, summary, redact),
+        "version": __version__,
+    }
+    # With very long texts, first findings go, and then all charts but the headline.
+    headline = {name: figures[name] for name in figures if name == "headline"}
+    for in_full, drawn in ((IN_FULL, figures), (IN_FULL // 4, figures), (1, headline)):
+        body = markup("report.report", parts | {"figures": drawn}, in_full, redact=redact)
+        content = page("Tool call report", body, [asset("report.js")]).encode()
+        if len(content) <= MAX_BYTES:
+            break
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+    return path
+
+
+def _matrix(database: Database) -> MatrixResult:
+    """The last one that the analyst ran. Else a smaller one, which is not stored."""
+    result = stored_matrix(database) or run_matrix(
+        database, store=False, share=0.2, busiest=breakdowns.MAX_DEPLOYMENTS
+    )
+    shown = list(result.recommendations)[: breakdowns.MAX_DEPLOYMENTS]
+    return MatrixResult(
+        [row for row in result.rows if row["deployment"] in shown][:200],
+        {deployment: result.recommendations[deployment] for deployment in shown},
+    )
+
+
+def _examples(database: Database, summary: Summary, redact: bool) -> dict[int, list[ExchangeView]]:
+    """By the rank of their finding."""
+    wanted = {one.rank: one.examples[:EXAMPLES] for one in summary.findings[:IN_FULL]}
+    keys = sorted(key for own in wanted.values() for key in own)
+    verdicts = {
+        row["exchange"]: row for row in verdict_rows(database, Selection(exchanges=tuple(keys)))
+    }
+    views = {
+        key: view_exchange(record, verdicts[key], redact=redact, limit=1600)
+        for key, record in each_record(database, keys)
+    }
+    return {rank: [views[key] for key in own] for rank, own in wanted.items()}
+
+
+def _figures(database: Database, matrix: MatrixResult) -> dict[str, list[Markup]]:
+    """Each chart that has something to show, drawn for a wide and for a narrow screen."""
+    with database.reading() as connection:
+        changes = breakdowns.deployment_changes(connection)
+        drawings: dict[str, tuple[Callable[..., Any], list[Any]]] = {
+            "headline": (charts.fix_or_replace, breakdowns.remaining(connection)),
+            "outcomes": (charts.outcomes, breakdowns.outcomes(connection)),
+            "time": (
+                lambda rows, width: charts.over_time(rows, changes, width),
+                breakdowns.over_time(connection),
+            ),
+            "violations": (charts.violations, breakdowns.violations(connection)),
+            "confusions": (charts.confusions, breakdowns.confusions(connection)),
+            "levels": (charts.levels, breakdowns.levels(connection)),
+            "matrix": (matrix_chart, matrix.rows),
+        }
+    return {
+        name: [Markup(svg(draw(rows, width))) for width in (charts.WIDE, charts.NARROW)]
+        for name, (draw, rows) in drawings.items()
+        if any(row.get("count", True) for row in rows)
+    }

@@ -1,0 +1,75 @@
+"""What `forensics analyze` prints."""
+
+from rich.console import Console
+from rich.text import Text
+
+from forensics.analysis.summary import Summary, period
+from forensics.domain.finding import Finding
+from forensics.views.terminal.console import coloured, console, labelled, say, sentence
+from forensics.views.text import fix_title, remarks, shown
+
+IN_FULL, IN_BRIEF = 8, 30
+_DECISIONS, _WARNINGS = 10, 5
+
+
+def print_summary(summary: Summary, redact: bool = False) -> None:
+    out = console()
+    say(out, Text(summary.scope + "\n", "dim"))
+    say(out, sentence(summary.answer, style="bold"))
+    say(out, sentence(summary.caveat))
+    for decision in summary.decisions[:_DECISIONS]:
+        choice = (decision.choice, "bold underline")
+        say(out, Text.assemble(f"\n{shown(decision.model)}: ", choice))
+        say(out, sentence(f"{decision.reason} {decision.next_step}"), 2)
+    if summary.findings:
+        say(out, Text("\nFindings", "bold"))
+        _print_findings(out, summary.findings, redact)
+    if summary.warnings:
+        say(out, Text("\nWarnings, which are not counted as failures", "bold"))
+    for warning in summary.warnings[:_WARNINGS]:
+        say(out, sentence(f"{warning['count']:,} × {warning['warning']}", redact), 2)
+    if summary.gaps:
+        say(out, Text("\nWhat this log lacks", "bold"))
+    for gap in summary.gaps:
+        what = f"{gap.what[0].upper()}{gap.what[1:]}, in {gap.missing:,} of {gap.total:,}."
+        say(out, sentence(f"{what} {gap.cost} {gap.advice}"), 2)
+
+
+def _print_findings(out: Console, findings: list[Finding], redact: bool) -> None:
+    """Beyond the first few, a finding is given in full only if it is the first of its cause."""
+    causes_seen, last_was_full = set(), True
+    for finding in findings[:IN_BRIEF]:
+        in_full = finding.rank <= IN_FULL or finding.cause not in causes_seen
+        if in_full or last_was_full:
+            out.print()
+        say(out, _title(finding))
+        if in_full:
+            _print_details(out, finding, redact)
+        causes_seen.add(finding.cause)
+        last_was_full = in_full
+    if more := len(findings[IN_BRIEF:]):
+        say(out, Text(f"\n{more:,} smaller findings are in case.findings() and the report.", "dim"))
+
+
+def _title(finding: Finding) -> Text:
+    return Text.assemble(
+        f"{finding.rank:>2}. ",
+        coloured(finding.cause),
+        " on ",
+        (shown(finding.deployment), "bold"),
+        f": {finding.rate}",
+        (f"  {finding.mechanism}, {finding.confidence}", "dim"),
+    )
+
+
+def _print_details(out: Console, finding: Finding, redact: bool) -> None:
+    say(out, sentence(finding.diagnosis), 4)
+    if finding.fix:
+        say(out, labelled(fix_title(finding.remedy), finding.fix, redact), 4)
+    example = shown(finding.example_id) or f"#{finding.examples[0]}"
+    say(out, labelled(f"Example {example}", " ".join(finding.evidence), redact), 4)
+    others = remarks(finding)
+    if finding.first_seen and finding.last_seen:
+        others.append(f"Seen {period(finding.first_seen, finding.last_seen)}.")
+    for line in filter(None, (*finding.patterns, " ".join(others))):
+        say(out, sentence(line, style="dim"), 4)
