@@ -31,7 +31,6 @@ class LoadReport:
     read: int = 0
     added: int = 0
     joined: int = 0
-    known_files: int = 0
     rejected: int = 0
     first_rejected: list[Json] = field(default_factory=list)
 
@@ -98,7 +97,7 @@ def _store(
     options: ReadOptions,
     rules: tuple[Rule, ...],
 ) -> LoadReport:
-    report = LoadReport(read=spool.records, known_files=sum(plan.is_known for plan in plans))
+    report = LoadReport(read=spool.records)
     connection.execute("SET memory_limit = '600MB'")
     for plan in plans:
         note_as_read(connection, plan, options)
