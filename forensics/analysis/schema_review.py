@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from forensics.analysis.tool_usage import Version, confusions, versions
-from forensics.domain.errors import BadArgument
 from forensics.domain.exchange import Json
 from forensics.domain.quoting import as_json, code, count, listed, quote
 from forensics.domain.values import Path as Place
@@ -24,8 +23,8 @@ from forensics.engines.grammars.layouts import NoGrammar
 from forensics.engines.grammars.xgrammar import XGrammar
 from forensics.engines.installed import installed_engines
 from forensics.experiments.schema_probes import Probe, Prober
+from forensics.readers.tokens import find_tokenizer
 from forensics.store.database import Database
-from forensics.templates.sources import model_file
 
 # Fewer healthy calls than this say nothing of what an argument is used for.
 ENOUGH_CALLS = 20
@@ -81,23 +80,12 @@ def review_schemas(
     database: Database, tokenizer: str | Path | None, progress: Callable[[int, int], None]
 ) -> Review:
     """With llguidance, and with xgrammar too if an engine is installed, which brings it."""
-    real = None if tokenizer is None else RealTokenizer(_tokenizer_file(str(tokenizer)))
+    real = None if tokenizer is None else RealTokenizer(find_tokenizer(str(tokenizer)))
     engines = installed_engines()
     if not engines:
         return _review(database, [Guidance()], real, progress)
     with closing(XGrammar(engines[-1])) as xgrammar:
         return _review(database, [Guidance(), xgrammar], real, progress)
-
-
-def _tokenizer_file(source: str) -> Path:
-    named = Path(source).expanduser()
-    found = named if named.is_file() else model_file(source, "tokenizer.json")
-    if found is None:
-        raise BadArgument(
-            f"No tokenizer at {source}. Give a tokenizer.json, a model folder or a Hugging Face"
-            " name."
-        )
-    return found
 
 
 def _review(

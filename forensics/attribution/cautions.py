@@ -6,14 +6,17 @@ from forensics.attribution.facts import Facts
 from forensics.attribution.sampling import extreme_settings
 from forensics.domain.quoting import quote
 from forensics.domain.verdict import Evidence
+from forensics.domain.words import Cause
 from forensics.templates.rendering import encoder_of
 
 
-def warnings_for(facts: Facts, evidence: tuple[Evidence, ...]) -> tuple[str, ...]:
+def warnings_for(
+    facts: Facts, evidence: tuple[Evidence, ...], cause: Cause = "none"
+) -> tuple[str, ...]:
     """`evidence` is empty for a healthy exchange. What it already says is not said again."""
     found = [*facts.warnings, *_about_capture(facts)]
     found += [f"{setting}." for setting in extreme_settings(facts)]
-    if evidence or facts.prompt_is_worth_a_look:
+    if cause not in ("none", "parser", "decoding") or facts.prompt_is_worth_a_look:
         found += _about_prompt(facts)
     if evidence:
         found += _about_encoder(facts)

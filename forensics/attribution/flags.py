@@ -121,7 +121,7 @@ def log_raw_output(deployment: Deployment) -> str:
     request = f"add {fields} to requests (no restart) and load the log with `--tokenizer`"
     if engine != "vllm":
         return f"on vLLM, {request}; on SGLang, pass `--log-requests --log-requests-level 3`"
-    debug = "VLLM_LOGGING_LEVEL=DEBUG " * (release > (0, 11))
+    debug = "VLLM_LOGGING_LEVEL=DEBUG " if release > (0, 11) else ""
     return (
         f"{request}, or start with `{debug}vllm serve ... --enable-log-requests"
         " --enable-log-outputs`"

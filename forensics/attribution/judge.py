@@ -94,7 +94,7 @@ def _failed(facts: Facts, problems: Problems, healthy: Verdict) -> Verdict:
         unchecked=unchecked,
         suspects=diagnosis.suspects,
         violations=tuple(one for call in calls for one in violations_of(facts, call)),
-        warnings=warnings_for(facts, evidence),
+        warnings=warnings_for(facts, evidence, cause),
     )
 
 

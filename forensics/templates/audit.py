@@ -80,7 +80,7 @@ class _Audit:
             return
         # Some engines render only the tool that `tool_choice` names.
         due = [t for t in self.tools.tools.values() if self.request.named_tool in (None, t.name)]
-        missing = tuple(tool.name for tool in due if not self._declared(tool))
+        missing = tuple(tool.name for tool in due if tool.name not in self._declared)
         if missing and len(missing) == len(due):
             sentence = f"declares none of the request's {count(len(due), 'tool')}"
             yield Flaw("tools_not_rendered", sentence, subjects=missing)
@@ -88,7 +88,12 @@ class _Audit:
             sentence = f"does not declare {some_names(absent)}"
             yield Flaw("tools_partly_rendered", sentence, subjects=absent)
 
-    def _declared(self, tool: Tool) -> bool:
+    @cached_property
+    def _declared(self) -> set[str]:
+        offered = self.tools.tools.values() if self.tools else ()
+        return {tool.name for tool in offered if self._is_declared(tool)}
+
+    def _is_declared(self, tool: Tool) -> bool:
         description = tool.description.strip().partition("\n")[0][:40]
         telling = len(description) > 8 and description not in self.said
         if telling and shows(self.prompt, description):
@@ -145,8 +150,7 @@ class _Audit:
             yield Flaw("calls_dropped", sentence, subjects=tuple(lost))
 
     def _call_is_lost(self, name: str) -> bool:
-        tool = self.tools.tools.get(name) if self.tools else None
-        declarations = int(tool is not None and self._declared(tool))
+        declarations = int(name in self._declared)
         if self.prompt.count(name) > declarations + self.said.count(name):
             return False
         return not any(self._shows_arguments(call) for call in self.calls if call.name == name)

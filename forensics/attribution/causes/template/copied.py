@@ -85,7 +85,9 @@ def misprinted_call_copied(facts: Facts, problem: Problem) -> Diagnosis | None:
         if flaw := facts.flaw("arguments_as_repr"):
             advice = "Print `arguments | tojson`."
             return blame(facts, flaw, advice, "The output uses single quotes too.")
-    if not facts.prompt or not (model := _misprint(facts, problem, facts.prompt.text)):
+    if problem.is_cut or not facts.prompt:
+        return None
+    if not (model := _misprint(facts, problem, facts.prompt.text)):
         return None
     shown = quote(facts.prompt.text[model.start : model.end], 120)
     evidence = facts.prompt.says(
@@ -103,11 +105,7 @@ def misprinted_call_copied(facts: Facts, problem: Problem) -> Diagnosis | None:
 def _misprint(facts: Facts, problem: Problem, prompt: str) -> Attempt | None:
     """A call that the template printed, as history or as an example, with this call's fault."""
     earlier = list(earlier_calls(facts.request.messages))
-    if (
-        not facts.format
-        or problem.is_cut
-        or not all(isinstance(c.arguments, dict) for c in earlier)
-    ):
+    if not facts.format or not all(isinstance(call.arguments, dict) for call in earlier):
         return None
     faults = _faults(problem.attempt, facts.text) if problem.attempt else set()
     arguments = problem.call.arguments if problem.call else None
@@ -199,6 +197,8 @@ def teaches_another_format(facts: Facts, problem: Problem) -> Diagnosis | None:
 @mechanism("template", "lost", *WRITING)
 def stray_markup_copied(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The template writes markup that the reference does not, and the model copies it."""
+    if facts.deployment.reference_template is None:
+        return None
     echoed = echoed_markup(facts)
     if problem.kind == "malformed" and facts.prompt:
         keys = re.findall(r'"\w+":', facts.written(problem.attempt, None))
