@@ -131,19 +131,18 @@ class Case:
 
         Returns one row for each deployment and mechanism. The table `replays` has every run.
         """
-        from forensics.experiments.replay import COLUMNS
+        from forensics.experiments.replay import COLUMNS, replay_summary
 
-        return frame(self._replay(), COLUMNS)
+        self._replay()
+        return frame(replay_summary(self._database), COLUMNS)
 
-    def _replay(self, redact: bool = False) -> list[Json]:
-        from forensics.experiments.replay import replay_case, replay_notes, replay_summary
+    def _replay(self, redact: bool = False) -> None:
+        from forensics.experiments.replay import replay_case, replay_notes
 
         with progress_bar("Replaying") as progress:
             replay_case(self._database, progress)
-        summary = replay_summary(self._database)
-        for note in replay_notes(summary):
+        for note in replay_notes(self._database):
             tell(without_quotes(note) if redact else note)
-        return summary
 
     def matrix(
         self,

@@ -50,7 +50,8 @@ _EXAMINED = """
 """
 # It changes with any exchange, label or verdict, and then the stored matrix is out of date.
 _STATE = """
-    SELECT concat(count(*), ':', bit_xor(hash(exchange, deployment, cause, mechanism))) AS state FROM verdicts
+    SELECT concat(count(*), ':', bit_xor(hash(exchange, deployment, cause, mechanism, fix))) AS state
+    FROM verdicts
 """
 _PARSE_COLUMNS = (
     "exchange BIGINT, parser VARCHAR, reasoning BOOLEAN, was_valid BOOLEAN, valid BOOLEAN"

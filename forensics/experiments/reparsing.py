@@ -9,7 +9,13 @@ from forensics.attribution.delivery import match_delivery
 from forensics.attribution.facts import Facts
 from forensics.domain.exchange import NO_PARSER, Call, Response
 from forensics.engines.worker import CouldNotReplay, Worker, same_calls
-from forensics.experiments.setups import deliveries, generation_of, reasoning_parser_for, thinks
+from forensics.experiments.setups import (
+    deliveries,
+    generation_of,
+    is_after_thinking,
+    reasoning_parser_for,
+    thinks,
+)
 from forensics.formats.catalogue import Format
 from forensics.formats.identify import alike, formats_of_parser
 from forensics.formats.reading import best_reading
@@ -72,7 +78,11 @@ class EngineParser(Parser):
         except CouldNotReplay:
             return None
         # A reasoning parser that the log does not name is added only for text that thinks.
-        is_on = reasoning and (_splits_thinking(facts) or thinks(facts))
+        is_on = (
+            reasoning
+            and not is_after_thinking(facts)
+            and (_splits_thinking(facts) or thinks(facts))
+        )
         reasoning_parser = reasoning_parser_for(facts, self._worker.engine) if is_on else None
         setups = [
             replace(delivery, tool_parser=self.flag, reasoning_parser=reasoning_parser)

@@ -1,6 +1,5 @@
 """Replaying a case: every failure and a sample of the rest, through the engines' own code."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict
 
@@ -51,6 +50,30 @@ _SUMMARY = """
     FROM replays JOIN verdicts USING (exchange) WHERE change = ?
     GROUP BY deployment, cause, mechanism ORDER BY cause <> 'parser', exchanges DESC, deployment, mechanism
 """
+_TOTALS = """
+    SELECT count(*) AS exchanges, count(*) FILTER (result <> 'could_not_replay') AS ran,
+        count(*) FILTER (result = 'same_as_logged') AS same, count(*) FILTER (cause = 'parser') AS faults,
+        count(*) FILTER (decided_by = 'replay' AND confidence = 'reproduced') AS reproduced
+    FROM replays JOIN verdicts USING (exchange) WHERE change = ?
+"""
+_REMARKABLE = """
+    SELECT result, CASE WHEN result = 'could_not_replay' THEN detail ELSE deployment END AS subject,
+        count(*) AS exchanges
+    FROM replays JOIN verdicts USING (exchange)
+    WHERE change = ? AND (result IN ('differs_from_log', 'could_not_replay') OR result = 'damaged' AND outcome = 'ok')
+    GROUP BY ALL ORDER BY exchanges DESC, subject LIMIT 10
+"""
+_NOTES = {
+    "differs_from_log": (
+        "On {subject}, the engine's own code gives other calls than the log for {exchanges}. Check"
+        " the logged version and flags, and whatever stands between the server and the log."
+    ),
+    "damaged": (
+        "On {subject}, the log has no whole response, and the engine would damage the calls of"
+        " {exchanges}. The table `replays` has them."
+    ),
+    "could_not_replay": "Could not replay {exchanges}: {subject}.",
+}
 _REPLAY_COLUMNS = "exchange BIGINT, engine VARCHAR, change VARCHAR, result VARCHAR, detail VARCHAR"
 _VERDICT_COLUMNS = (
     "exchange BIGINT, cause VARCHAR, mechanism VARCHAR, confidence VARCHAR, evidence VARCHAR,"
@@ -100,37 +123,20 @@ def replay_summary(database: Database) -> list[Json]:
     return database.query(_SUMMARY, [AS_LOGGED])
 
 
-def replay_notes(summary: list[Json]) -> list[str]:
+def replay_notes(database: Database) -> list[str]:
     """What was replayed, what was not and why, and where an engine disagrees with the log."""
-
-    def total(column: str) -> int:
-        return sum(row[column] for row in summary)
-
-    faults = sum(row["exchanges"] for row in summary if row["cause"] == "parser")
-    ran = total("exchanges") - total("could_not_replay")
+    (total,) = database.query(_TOTALS, [AS_LOGGED])
+    first = f"Replayed {total['ran']:,} of {count(total['exchanges'], 'exchange')}"
+    first += f": {total['same']:,} gave the logged calls." if total["ran"] else "."
+    if total["reproduced"]:
+        first += (
+            f" Parser faults reproduced, with a change that works: {total['reproduced']:,} of"
+            f" {total['faults']:,}."
+        )
     notes = [
-        f"Replayed {ran:,} of {count(total('exchanges'), 'exchange')} with the logged set-up:"
-        f" {total('same_as_logged'):,} gave the logged calls. {total('reproduced'):,} of"
-        f" {count(faults, 'parser fault')} are reproduced, with a change that delivers them."
+        _NOTES[row["result"]].format(
+            exchanges=count(row["exchanges"], "exchange"), subject=row["subject"]
+        )
+        for row in database.query(_REMARKABLE, [AS_LOGGED])
     ]
-    sums: Counter[tuple[str, str]] = Counter()
-    for row in summary:
-        sums["differs_from_log", row["deployment"]] += row["differs_from_log"]
-        sums["would_be_damaged", row["deployment"]] += row["would_be_damaged"]
-        sums["could_not_replay", row["reason"]] += row["could_not_replay"]
-    for (column, subject), number in (+sums).most_common(10):
-        notes.append(_NOTES[column].format(exchanges=count(number, "exchange"), subject=subject))
-    return notes
-
-
-_NOTES = {
-    "differs_from_log": (
-        "On {subject}, the engine's own code gives other calls than the log for {exchanges}. Check"
-        " the logged version and flags, and whatever stands between the server and the log."
-    ),
-    "would_be_damaged": (
-        "On {subject}, the log has no response, and the engine would damage the calls of"
-        " {exchanges}. The table `replays` has them."
-    ),
-    "could_not_replay": "Could not replay {exchanges}: {subject}.",
-}
+    return [first, *notes]

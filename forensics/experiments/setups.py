@@ -92,6 +92,11 @@ def thinks(facts: Facts) -> bool:
     return facts.output is not None and bool(facts.output.reading.thinking)
 
 
+def is_after_thinking(facts: Facts) -> bool:
+    """Some logs hold the text as the reasoning parser left it, so that must not run again."""
+    return "reasoning" in facts.capture.lacks and not thinks(facts)
+
+
 def deliveries(facts: Facts) -> list[Setup]:
     """The ways in which the text may have been handed over, the likeliest first."""
     whole, chunks = Setup(None), facts.exchange.raw_chunks
@@ -114,6 +119,8 @@ def logged_setups(facts: Facts, engine: Engine) -> list[Setup]:
     reasoning_parsers = _choices(
         deployment.reasoning_parser, [None, reasoning_parser_for(facts, engine)]
     )
+    if is_after_thinking(facts):
+        reasoning_parsers = [None]
     return [
         replace(delivery, tool_parser=tool, reasoning_parser=reasoning)
         for tool, reasoning, delivery in product(tool_parsers, reasoning_parsers, deliveries(facts))

@@ -77,7 +77,7 @@ class Trial:
         first: Served | None = None
         for setup in setups.logged_setups(facts, engine):
             served = self._workers[engine].run(self._generation, setup)
-            if facts.response is None and facts.error is None:
+            if not _shows_result(facts):
                 return self._judged(engine, AS_LOGGED, served)
             if self._matches_log(served):
                 self._setup = setup
@@ -93,9 +93,9 @@ class Trial:
 
     def _matches_log(self, served: Served) -> bool:
         facts = self._facts
-        if facts.response is None:
+        if facts.delivered is None:
             return served.error is not None
-        return same_calls(served.response.calls, facts.delivered or ())
+        return same_calls(served.response.calls, facts.delivered)
 
     def _judged(self, engine: Engine, label: str, served: Served) -> Run:
         if served.error:
@@ -206,6 +206,12 @@ class Trial:
             f" delivered intact. The logged set-up was not reproduced: {self.runs[0].detail}."
         )
         return Conclusion(evidence, None, working[0].fix, "upgrade")
+
+
+def _shows_result(facts: Facts) -> bool:
+    """Whether the log says, in full, what the client got."""
+    has_calls = facts.delivered is not None and "response" not in facts.capture.cut
+    return has_calls or facts.error is not None
 
 
 def _crashed(engine: Engine, served: Served) -> CouldNotReplay:

@@ -161,14 +161,24 @@ def best_reading(
     cut: bool = False,
 ) -> Reading:
     """The reading that makes most sense of the text. The earlier format wins a tie."""
-    readings = []
+    readings: list[Reading] = []
     for format in formats:
         reading = read(text, format, schemas, opened=opened, cut=cut)
+        if any(_only_shows(earlier, reading.calls) for earlier in readings):
+            continue
         if reading.calls and not any(call.defects for call in reading.calls):
             if not reading.calls[0].start or not reading.content:
                 return reading
         readings.append(reading)
     return max(readings, key=sense)
+
+
+def _only_shows(reading: Reading, calls: Sequence[Attempt]) -> bool:
+    """Whether each of `calls` is the inside of one of this reading's drafts or examples."""
+    shown = [one for one in (*reading.drafts, *reading.quoted) if not one.defects]
+    return bool(calls) and all(
+        any(one.start < call.start < one.end for one in shown) for call in calls
+    )
 
 
 def sense(reading: Reading) -> tuple[int, ...]:

@@ -113,6 +113,16 @@ CASES = {
         "none",
         exchange("", hermes() + hermes(OTHER), ARGUMENTS, request={"parallel_tool_calls": False}),
     ),
+    "a draft in a relative's thinking tags, then an answer": (
+        "none",
+        exchange(
+            "",
+            f"<seed:think>{written('seed_oss')} No.</seed:think>Which harbour?",
+            content="Which harbour?",
+            model="Seed-OSS",
+            tool_parser="seed_oss",
+        ),
+    ),
     "a brace too many": (
         "malformed_call",
         exchange("", written("mistral") + "}", ARGUMENTS + "}", **MISTRAL),

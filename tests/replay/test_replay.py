@@ -97,6 +97,20 @@ def test_another_version_alone_proves_less(install, tmp_path):
     assert "forensics engines add vllm==0.1.0" in found.evidence[-1]["text"]
 
 
+def test_without_a_response_replay_says_what_the_engine_would_do(install, tmp_path):
+    install("0.1.0")
+    shortened = cut_stream("shortened") | {"capture": {"cut": ["response"]}}
+    case = case_of(tmp_path, cut_stream() | {"response": None}, shortened)
+    assert case.replay().would_be_damaged.item() == 2
+    assert set(case.verdicts().outcome) == {"ok"}
+
+
+def test_text_that_was_logged_after_thinking_meets_no_reasoning_parser(install, tmp_path):
+    install("0.1.0")
+    record = cut_stream(reasoning_parser="not installed") | {"capture": {"lacks": ["reasoning"]}}
+    assert verdict(replayed(tmp_path, record), "cut").confidence == "reproduced"
+
+
 def test_only_parser_faults_change_their_verdict(install, tmp_path):
     install("0.1.0", "0.2.0")
     mistyped = '{"days": "soon"}'
