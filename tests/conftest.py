@@ -11,13 +11,22 @@ ROOT = Path(__file__).parent.parent
 SAMPLE = ROOT / "sample_logs" / "support-agent.jsonl"
 DATA = Path(__file__).parent / "data"
 REQUIRED = set(os.environ.get("FORENSICS_REQUIRE", "").split(","))
+KEPT_CACHE = os.environ.get("FORENSICS_CACHE")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def no_engines_of_the_user(tmp_path_factory):
-    """Whoever opts in to `engines` may keep them between runs, by setting the variable."""
-    if "engines" not in REQUIRED or "FORENSICS_CACHE" not in os.environ:
-        os.environ["FORENSICS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["FORENSICS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="module")
+def real_engines(tmp_path_factory):
+    """Three versions of vLLM. Setting FORENSICS_CACHE keeps them between runs."""
+    with pytest.MonkeyPatch.context() as patch:
+        cache = KEPT_CACHE or tmp_path_factory.getbasetemp() / "engines"
+        patch.setenv("FORENSICS_CACHE", str(cache))
+        run("engines", "add", "vllm==0.11.0", "vllm==0.28.0", "vllm==0.35.0")
+        yield
 
 
 def opt_in(name, why):

@@ -25,6 +25,8 @@ def echoed_markup(facts: Facts) -> list[str]:
 
 def echoed_repr(facts: Facts) -> Span | None:
     """Where the output repeats a Python value that the template printed."""
+    if "None" not in facts.text and "[{'" not in facts.text:  # spares rendering the prompt
+        return None
     flaw = facts.flaw("repr_in_prompt")
     found = re.search(r"(?<!\w)" + re.escape(flaw.subjects[0]), facts.text) if flaw else None
     return found.span() if found else None

@@ -1,22 +1,14 @@
 """With vLLM installed, the checks run on xgrammar with the tags that vLLM itself builds."""
 
 import pytest
-from conftest import missing, opt_in
+from conftest import opt_in
 from library_logs import hermes, load, record, tool
 from test_constraints import CALLS, in_every_format
 
 from forensics import ForensicsError
 from forensics.engines.grammars.layouts import LAYOUTS
-from forensics.engines.installed import installed_engines
 
-pytestmark = opt_in("engines", "needs vLLM 0.11, 0.28 and 0.35 in FORENSICS_CACHE")
-
-
-@pytest.fixture(autouse=True)
-def engines():
-    installed = {engine.spec for engine in installed_engines()}
-    if absent := {"vllm==0.11.0", "vllm==0.28.0", "vllm==0.35.0"} - installed:
-        missing("engines", f"run: forensics engines add {' '.join(sorted(absent))}")
+pytestmark = [opt_in("engines", "downloads vLLM"), pytest.mark.usefixtures("real_engines")]
 
 
 def test_vllms_own_tags_block_each_fault_where_our_layouts_do(tmp_path):

@@ -1,17 +1,16 @@
 """vLLM's own code, from its own wheels. A kept FORENSICS_CACHE saves the downloads."""
 
-import os
 from dataclasses import replace
 
 import pytest
-from conftest import opt_in, run
+from conftest import opt_in
 from scenarios import PLAIN, tool
 
 from forensics.engines.installed import named_engine
 from forensics.engines.worker import Generation, Setup, Worker, same_calls
 from forensics.formats.catalogue import FORMATS
 
-pytestmark = opt_in("engines", "downloads two versions of vLLM")
+pytestmark = [opt_in("engines", "downloads vLLM"), pytest.mark.usefixtures("real_engines")]
 
 PLUGIN = """
 from vllm.tool_parsers import ToolParserManager
@@ -23,15 +22,6 @@ class Ours(PythonicToolParser):
 """
 # They need an optional package, or a space that only SGLang's detokeniser adds.
 NOT_READ_HERE = {"cohere", "interns1"}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def engines(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        cache = os.environ.get("FORENSICS_CACHE") or tmp_path_factory.mktemp("engines")
-        patch.setenv("FORENSICS_CACHE", str(cache))
-        run("engines", "add", "vllm==0.11.0", "vllm==0.35.0")
-        yield
 
 
 def test_the_old_streaming_deployment_is_told_which_version_delivers_its_calls(own_sample):

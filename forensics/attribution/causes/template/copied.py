@@ -223,8 +223,7 @@ def stray_markup_copied(facts: Facts, problem: Problem) -> Diagnosis | None:
 @mechanism("template", *WRITING)
 def repr_in_prompt(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The template prints `None` or a list of parts as Python would, and the model copies it."""
-    flaw, span = facts.flaw("repr_in_prompt"), echoed_repr(facts)
-    if not flaw or not span:
+    if not (span := echoed_repr(facts)) or not (flaw := facts.flaw("repr_in_prompt")):
         return None
     advice = "Print `message.content or ''`, and join the text of its parts where it is a list."
     return blame(facts, flaw, advice, facts.at("The output holds the same text.", *span))
