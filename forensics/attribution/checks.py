@@ -22,7 +22,9 @@ from forensics.schemas.expectations import compare, names_of, unasked
 from forensics.schemas.validation import Undecided
 from forensics.templates.audit import some_names
 
-_ASKS_FOR_REPEATS = any_of(r"\b(?:twice|two|three|four|five|both|again|times|each|pair|[2-9])\b")
+_ASKS_FOR_REPEATS = any_of(
+    r"\b(?:twice|two|three|four|five|both|again|another|repeat|times|each|pair|[2-9])\b"
+)
 _ASKS_TO_RETRY = any_of(r"error|fail|time.?out|try again|pending|running|in progress|\b5\d\d\b")
 _MAX_COMPARED = 200
 
@@ -99,7 +101,7 @@ def _obeys_request(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
         yield _about(facts, "disobeyed", "unexpected_call", calls[0], sentence)
     if request.named_tool and calls and all(call.name != request.named_tool for call in calls):
         sentence = (
-            f"`tool_choice` names {code(request.named_tool)}, and the call is to"
+            f"`tool_choice` names {facts.named(request.named_tool)}, and the call is to"
             f" {facts.named(calls[0].name)}."
         )
         yield _about(facts, "disobeyed", "wrong_tool", calls[0], sentence)
@@ -200,7 +202,10 @@ def _grounded(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
     if not flaw:
         return
     last = facts.request.messages[-1]
-    answered = last.get("role") == "tool" and not _ASKS_TO_RETRY.search(str(last.get("content")))
+    if last.get("role") == "tool":
+        answered = not _ASKS_TO_RETRY.search(str(last.get("content")))
+    else:
+        answered = flaw.kind == "results_dropped" and not _ASKS_FOR_REPEATS.search(facts.last_asked)
     for call in calls:
         if answered and facts.due is None and repeats_earlier(facts, call):
             sentence = (

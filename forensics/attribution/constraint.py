@@ -13,7 +13,9 @@ _LEVELS: dict[str, Level] = {
     "1": "function",
     "2": "parameter",
 }
-_ANSWER_SHAPES = ("response_format", "structured_outputs", "guided_json", "json_schema", "format")
+_JSON_SHAPES = ("response_format", "guided_json", "json_schema", "format")
+_TEXT_SHAPES = ("regex", "ebnf", "grammar", "guided_regex", "guided_choice", "guided_grammar")
+_ANSWER_SHAPES = (*_JSON_SHAPES, *_TEXT_SHAPES, "structured_outputs")
 
 
 def answer_shape(facts: Facts) -> str | None:
@@ -26,6 +28,15 @@ def answer_shape(facts: Facts) -> str | None:
         if wanted and not is_free:
             return field
     return None
+
+
+def shapes_text(facts: Facts) -> bool:
+    """Whether that shape is a pattern, a grammar or a choice, so that the answer need not be JSON."""
+    field = answer_shape(facts)
+    if field != "structured_outputs":
+        return field in _TEXT_SHAPES
+    wanted = facts.request.body[field]
+    return isinstance(wanted, dict) and any(map(wanted.get, ("regex", "choice", "grammar")))
 
 
 def strict_level(facts: Facts) -> Level | None:

@@ -56,7 +56,7 @@ def _broken_arguments(facts: Facts, arguments: str) -> str | None:
             continue
         if not arguments[end:].strip():
             return "A second object follows the first in the same arguments."
-    if re.match(r'\s*"[^"]+"\s*:', arguments):
+    if re.match(r'\s*"?[\w.-]*"\s*:|\s*"[^"]+"\s*:', arguments):
         return "The arguments lack their opening brace."
     return None
 

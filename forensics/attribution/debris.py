@@ -5,9 +5,10 @@ from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 
 from forensics.domain.quoting import code
-from forensics.formats.attempt import Attempt, Defect, broken
+from forensics.formats.attempt import Attempt, Defect, Schemas, broken
 from forensics.formats.catalogue import Format
 from forensics.formats.reading import without_end_tokens
+from forensics.formats.syntax import skip_space
 
 UNREADABLE = "it is in no format that we can read"
 
@@ -19,6 +20,12 @@ _THEN_ARGUMENTS = r"(?![\w-])(?:\W|json){0,24}?[{(<]"
 _NAME_AND_ARGUMENTS = re.compile(
     r"""\s*+(?:```(?:json|tool_\w+)?\s*+)?(?:\{\s*+")?(?:functions\.)?(?P<name>[\w.-]++)(?:":)?\s*+[({]"""
 )
+_STRING = re.compile(r"""'[^'\n]*'|"(?:[^"\\]|\\.)*+["]""")
+_PROSE_AFTER_BRACKET = re.compile(r"[)}][ :–—-]+\w+ \w")
+# A message of Harmony that ends as a call does.
+_UNADDRESSED = re.compile(
+    r"(?:\A|<\|start\|>assistant)(<\|channel\|>[^=]{1,60}?)<\|message\|>[^<]*+<\|call\|>"
+)
 _MAX_TAGS = 50
 
 
@@ -28,6 +35,9 @@ def debris_of_call(
     """In `text` from `start` on. `formats` are the likely ones, and `names` the offered tools'."""
     if bare := _bare(text, start, names):
         return bare
+    if unaddressed := _UNADDRESSED.search(text, start):
+        defect = Defect("syntax", *unaddressed.span(1), "its header names no recipient")
+        return broken(None, *unaddressed.span(), defect)
     if "<" not in text[start:] and "[" not in text[start:]:
         return None
     prose = _CODE.sub(lambda found: " " * len(found[0]), text)
@@ -41,8 +51,23 @@ def _bare(text: str, start: int, names: Collection[str]) -> Attempt | None:
         return None
     if not without_end_tokens(text).rstrip("` \n").endswith((")", "}")):
         return None
+    if _PROSE_AFTER_BRACKET.search(_STRING.sub("", text[start:])):
+        return None
     message = "the call has none of the markers of the model's format"
     return broken(found["name"], start, len(text), Defect("unmarked", start, len(text), message))
+
+
+def run_together(text: str, start: int, schemas: Schemas) -> Attempt | None:
+    """A tool's name and at once one of its keys: a call in tags alone, less all its tags."""
+    start = skip_space(text, start)
+    for name, schema in (schemas or {}).items():
+        if not text.startswith(name, start) or not isinstance(schema, dict):
+            continue
+        keys, rest = schema.get("properties"), text[start + len(name) :].lstrip("\n")
+        if isinstance(keys, dict) and rest.startswith(tuple(keys)):
+            message = "the call's text is there, and every marker around it is gone"
+            return broken(name, start, len(text), Defect("stripped", start, len(text), message))
+    return None
 
 
 def _near_miss(

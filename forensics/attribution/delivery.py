@@ -147,7 +147,9 @@ def leaked_marker(facts: Facts, call: Call) -> str | None:
             or (not call.readable and marker in call.arguments)
         ):
             return marker
-        stumps = tuple(marker[:n] for n in range(min(6, len(marker)), len(marker) + 1))
+        # No value ends in `</` or `<|` by chance, as one may in `<t`.
+        shortest = 2 if marker.startswith(("</", "<|")) else min(6, len(marker))
+        stumps = tuple(marker[:n] for n in range(shortest, len(marker) + 1))
         if any(value.endswith(stumps) for value in values) and not _asked_for(facts, marker):
             return marker
     return None

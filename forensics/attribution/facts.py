@@ -201,7 +201,9 @@ class Facts:
     @property
     def stop_strings(self) -> list[str]:
         """The request's own, less the tokens that end a turn anyway."""
-        return [stop for stop in self.request.stop if stop not in END_OF_TURN]
+        # In Harmony, `<|end|>` ends a message, and the call is in the next one.
+        inner = ("<|end|>",) if self.format and self.format.name == "harmony" else ()
+        return [stop for stop in self.request.stop if stop in inner or stop not in END_OF_TURN]
 
     @property
     def stopped_by_itself(self) -> bool:

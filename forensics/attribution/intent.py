@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from functools import cached_property
 
-from forensics.attribution.debris import debris_of_call
+from forensics.attribution.debris import debris_of_call, run_together
 from forensics.attribution.phrases import any_of
 from forensics.domain.exchange import Exchange
 from forensics.domain.messages import said_by
@@ -16,9 +16,9 @@ from forensics.formats.syntax import close, skip_space
 from forensics.formats.unmarked import stripped_calls, unmarked_calls
 
 # As words: not in "config.json" or "me@example.org".
-_ASKS_FOR_JSON = any_of(r"(?<![\w./])json\b")
+ASKS_FOR_JSON = any_of(r"(?<![\w./])json\b")
 _ASKS_FOR_TEXT = any_of(
-    _ASKS_FOR_JSON.pattern,
+    ASKS_FOR_JSON.pattern,
     r"(?<![\w.@/])(?:examples?|explain|describe|document\w*|docs|syntax|snippet|sample)\b(?![./]\w)",
     r"\b(?:looks? like|show (?:me )?(?:how|what)|would you (?:write|call))\b",
     r"(?:\bwithout|\bnot|n't|\bnever) (?:\w+ )?(?:call|mak|run|execut|invok)",
@@ -63,15 +63,19 @@ class Intent:
         """JSON that was asked for, and only happens to have the keys of a call."""
         if self.due or self.schemas is None or not reading.text.lstrip().startswith("{"):
             return False
-        if any(call.name in self.schemas for call in reading.calls):
+        is_plainly_text = self.due is False and not self.delivered
+        if not is_plainly_text and any(call.name in self.schemas for call in reading.calls):
             return False
-        return bool(self.request.body.get("response_format") or _ASKS_FOR_JSON.search(self._asked))
+        return bool(self.request.body.get("response_format") or ASKS_FOR_JSON.search(self._asked))
 
     def _is_shown_amid_prose(self, reading: Reading) -> bool:
         if self.delivered or self.due:
             return False
         before = reading.text[_after_thinking(reading) : reading.calls[0].start]
         after = reading.text[reading.calls[-1].end :]
+        is_the_users = all(reading.text[c.start : c.end] in self._asked for c in reading.calls)
+        if is_the_users and len(after.split()) >= _WORDS_OF_PROSE:
+            return True
         amid_prose = min(len(before.split()), len(after.split())) >= _WORDS_OF_PROSE
         return amid_prose and bool(_ASKS_FOR_TEXT.search(self._asked))
 
@@ -127,6 +131,7 @@ class Intent:
             return ()
         start = _after_thinking(reading)
         found = debris_of_call(reading.text, start, self.likely, self.schemas or ())
+        found = found or run_together(reading.text, start, self.schemas)
         return (found,) if found and not self._text_was_wanted else ()
 
 

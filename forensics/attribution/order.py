@@ -12,7 +12,7 @@ from forensics.attribution.causes import (
     undetermined,
 )
 from forensics.attribution.causes.application import definitions, history, instructions, request
-from forensics.attribution.causes.template import copied, lost, refusals
+from forensics.attribution.causes.template import copied, lost, refusals, retold
 
 MECHANISMS = (
     # What the server said when it refused.
@@ -33,6 +33,8 @@ MECHANISMS = (
     copied.thinking_left_open,
     instructions.system_prompt_teaches_format,
     copied.teaches_another_format,
+    retold.history_in_another_notation,
+    retold.history_arguments_changed,
     copied.stray_markup_copied,
     copied.repr_in_prompt,
     # A model that cannot see its tools runs into every limit there is.
@@ -47,6 +49,7 @@ MECHANISMS = (
     sampler.sampling_derails_output,
     limits.cut_by_token_limit,
     stops.cut_by_stop_string,
+    special_tokens.tokens_decoded_wrongly,
     # Between the text and the client, from the most specific fault to the least.
     grammar.grammar_of_another_format,
     parser.wrong_parser,
@@ -73,10 +76,12 @@ MECHANISMS = (
     instructions.stale_argument_name,
     history.orphan_tool_message,
     history.results_out_of_order,
+    retold.results_framed_otherwise,
     definitions.schema_drift,
     refusals.schema_not_taken,
     refusals.rendering_raises,
     request.request_refused,
+    model.malformed_header,
     undetermined.raw_output_not_logged,
     undetermined.format_unknown,
     undetermined.end_of_output_unknown,

@@ -98,9 +98,14 @@ def loop_in(text: str) -> str | None:
 def is_junk(text: str) -> bool:
     """Word salad: several scripts at once, or many words that no language has."""
     text = text[:2000]
-    names = (unicodedata.name(c, "?").split()[0] for c in set(text) if c.isalpha())
-    scripts = {"CJK" if name.startswith(("HIRAGANA", "KATAKANA")) else name for name in names}
     words = text.split()
     odd = sum(bool(_NO_WORD.search(word)) for word in words)
     mostly_odd = len(words) >= 8 and odd >= max(3, len(words) / 8) and "```" not in text
-    return len(scripts) >= 3 or mostly_odd
+    # A text about languages has several scripts too, but each of its words is a real one.
+    is_mixed = len(_scripts(text)) >= 3 and (odd > 0 or any(len(_scripts(w)) > 1 for w in words))
+    return is_mixed or mostly_odd
+
+
+def _scripts(text: str) -> set[str]:
+    names = (unicodedata.name(c, "?").split()[0] for c in set(text) if c.isalpha())
+    return {"CJK" if name.startswith(("HIRAGANA", "KATAKANA")) else name for name in names}

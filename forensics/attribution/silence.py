@@ -2,6 +2,7 @@
 
 from forensics.attribution.constraint import answer_shape
 from forensics.attribution.facts import Facts
+from forensics.attribution.imitation import copied_notation
 from forensics.attribution.phrases import any_of
 from forensics.attribution.problem import Problem
 from forensics.attribution.sampling import extreme_settings, is_junk, loop_in
@@ -76,6 +77,9 @@ def _no_chance(facts: Facts) -> str | None:
             return (
                 f"The tool answered, and the model says that it got nothing: {quote(facts.answer)}."
             )
+    if prompt and (flaw := prompt.flaw("message_dropped")):
+        if facts.last_asked.strip() in flaw.subjects:
+            return "The model never saw the user's last message, and the output makes no call."
     if facts.answer.startswith("{") and answer_shape(facts):
         if not said_by(facts.request.messages, "tool") and "json" not in facts.last_asked.lower():
             return "The request offers tools, and the output answers before any was called."
@@ -103,6 +107,8 @@ def _follows_a_broken_prompt(facts: Facts) -> bool:
     if facts.flaw("no_generation_prompt"):
         loops = facts.hit_limit and loop_in(facts.text)
         return bool(loops or own_header(facts) or not facts.answer)
+    if copied_notation(facts):
+        return True
     echo = echoed_repr(facts)
     # "None of them" is an answer; `None` by itself, or a list of parts, is not.
     return echo is not None and (facts.answer == "None" or facts.text[echo[0]] == "[")

@@ -47,7 +47,8 @@ def passed_end_token(facts: Facts) -> tuple[str, int] | None:
         # Servers do let a second call follow `<|call|>`; anything else was never meant.
         start = text.find("<|call|>")
         rest = text[start + len("<|call|>") :].strip() if start >= 0 else ""
-        went_on = rest and (facts.hit_limit or len(facts.attempts) == 1)
+        plays_the_tool = rest.startswith("<|start|>functions.")
+        went_on = rest and (facts.hit_limit or len(facts.attempts) == 1 or plays_the_tool)
         return ("<|call|>", start) if went_on else None
     after = first.end if first else 0
     for token in end_tokens(facts):

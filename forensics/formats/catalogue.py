@@ -226,6 +226,11 @@ FORMATS = (
         models=r"hunyuan-?a13b|jamba", vllm="hunyuan_a13b jamba",
     ),
     Format(
+        "nemotron", "Nemotron JSON list",
+        JsonCalls(opening="<TOOLCALL>", closing="</TOOLCALL>", listed=True),
+        models=r"nemotron-?nano-?\d+b-?v2|nemotron-?super-?49b-?v1[._]5", vllm="nemotron_json",
+    ),
+    Format(
         "phi4_mini", "Phi-4 mini",
         JsonCalls(opening="functools", listed=True, argument_keys=("arguments", "parameters")),
         models="phi-?4-?mini", vllm="phi4_mini_json",

@@ -11,7 +11,7 @@ from forensics.formats.channels import Channels, channel_bodies
 END_OF_TURN = (
     "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|endoftext|>", "<|eot|>",
     "<|eom|>", "<end_of_turn>", "<turn|>", "</s>", "<eos>", "<|end|>", "<|return|>",
-    "[|endofturn|]", "<｜end▁of▁sentence｜>", "<|observation|>",
+    "[|endofturn|]", "<｜end▁of▁sentence｜>", "<|observation|>", "[e~[", "<seed:eos>",
 )  # fmt: skip
 
 _TICKS = re.compile(r"`+|~~~+|\n")
@@ -65,6 +65,11 @@ def read(
     attempts = format.syntax.scan(text, 0, schemas)
     if isinstance(format.syntax, Channels):
         thinking, _ = channel_bodies(text)
+        if not text.lstrip().startswith(("<|", "to=")):
+            # Prose comes first, so this is an answer that may quote the format.
+            calls, _, quoted = _split_quoted(text, 0, attempts, format, ())
+            if quoted and not calls:
+                return Reading(text, format, quoted=quoted)
         still_open = bool(thinking) and thinking[-1][1] == len(text)
         return Reading(
             text, format, tuple(attempts), thinking=tuple(thinking), thinking_open=still_open

@@ -17,7 +17,7 @@ from greenhouse import (
     minimax,
     said,
 )
-from staging import case, hermes, refusal, reply, served, tool
+from staging import case, hermes, qwen_xml, refusal, reply, served, tool
 
 DELIVERED = {"response": reply(OPEN)}
 QUOTED = ("add_entry", {"text": "Calls end with </tool_call>, it seems."})
@@ -121,4 +121,38 @@ case(
     raw_output=kimi("vent.set", {"percent": 40}),
     response=reply(content=""),
     twin={"response": reply(("vent.set", {"percent": 40}))},
+)
+
+# Without the raw text
+
+case(
+    "swallowed_by_reasoning parse_failure observed",
+    CODER,
+    ASK,
+    TOOLS,
+    response=reply(
+        reasoning="The vent.\n<tool_call>\n", content=qwen_xml(*OPEN).removeprefix("<tool_call>\n")
+    ),
+    twin={"response": reply(OPEN)},
+)
+for outcome, arguments in [
+    ("wrong_arguments", {"probe": "north-bench</p"}),
+    ("parse_failure", 'probe": "north-bench"}'),
+]:
+    case(
+        f"broken_by_streaming {outcome} inferred",
+        CODER,
+        "Read north-bench.",
+        TOOLS,
+        stream=True,
+        response=reply(("read_probe", arguments)),
+        twin={"response": reply(("read_probe", {"probe": "<p>north-bench</p>"}))},
+    )
+case(
+    "made_up_call unexpected_call inferred",
+    LLAMA,
+    "Describe a fern as JSON.",
+    TOOLS,
+    response=reply(("Maidenhair", {"height": 30})),
+    twin={"response": reply(content='{"name": "Maidenhair", "parameters": {"height": 30}}')},
 )

@@ -29,6 +29,8 @@ LLAMA = served("meta-llama/Llama-3.3-70B-Instruct", parser="llama3_json")
 MISTRAL = served("mistralai/Mistral-Small-3.2-24B", parser="mistral")
 KIMI = served("moonshotai/Kimi-K2-Instruct", "sglang", "kimi_k2")
 MINIMAX = served("MiniMaxAI/MiniMax-M2", parser="minimax_m2")
+GPT_OSS = served("openai/gpt-oss-20b", parser="openai")
+GLM = served("zai-org/GLM-4.7", parser="glm47")
 OLLAMA = served("qwen3:14b", "ollama")
 
 TEMPLATE = """\
@@ -73,6 +75,10 @@ def kimi(name, arguments, call_id=None):
         f"<|tool_calls_section_begin|><|tool_call_begin|>{call_id or f'functions.{name}:0'}"
         f"<|tool_call_argument_begin|>{json.dumps(arguments)}<|tool_call_end|><|tool_calls_section_end|>"
     )
+
+
+def harmony(name, arguments):
+    return f"<|channel|>commentary to=functions.{name}<|message|>{json.dumps(arguments)}<|call|>"
 
 
 def llama(name, arguments):

@@ -3,8 +3,22 @@
 import json
 
 import pytest
-from greenhouse import AFTER_PROBE, ASK, CODER, HERMES, OPEN, READ, THINKER, TOOLS, made, said
-from staging import chatml, qwen_xml, record, reply, result, served
+from greenhouse import (
+    AFTER_PROBE,
+    ASK,
+    CODER,
+    HERMES,
+    LLAMA,
+    OPEN,
+    READ,
+    THINKER,
+    TOOLS,
+    harmony,
+    llama,
+    made,
+    said,
+)
+from staging import chatml, hermes, qwen_xml, record, reply, result, served
 
 import forensics
 
@@ -34,6 +48,32 @@ LOOK_ALIKES = {
         HERMES,
         "Translate fern.",
         HOT | said("It is папоротник or シダ."),
+    ),
+    "a long answer about three scripts, under heat": (
+        HERMES,
+        "Translate fern.",
+        HOT | said("In Russian it is папоротник and in Greek it is φτέρη, a feminine noun. " * 3),
+    ),
+    "the tools, listed in words": (
+        HERMES,
+        "What can you do?",
+        said("read_probe(probe) reads one, and set_vent(house, percent) airs a house (or all)"),
+    ),
+    "Harmony, quoted by another model": (
+        HERMES,
+        "What does gpt-oss write?",
+        said(f"This:\n```\n{harmony(*OPEN)}\n```\nI have not run it."),
+    ),
+    "the same call, asked for once more": (HERMES, "One reading, then another.", made(READ, READ)),
+    "the user's own call, discussed": (
+        HERMES,
+        f"Why did this fail? {hermes(*OPEN)}",
+        said(f"Your {hermes(*OPEN)} is fine, so look at the parser."),
+    ),
+    "JSON about a tool, where no call is due": (
+        LLAMA,
+        "Give me JSON with the name and parameters of read_probe.",
+        {"due": [], **said(llama("read_probe", {"probe": "string"}))},
     ),
     "an answer in XML": (CODER, "Write the config.", said("<config>\n<function>\n</function>")),
     "an answer in code": (HERMES, "One line, please.", said('```python\nread_probe("north")\n```')),

@@ -1,4 +1,6 @@
 import cases_decoding  # noqa: F401 (each of these modules adds to CASES)
+import cases_ending  # noqa: F401
+import cases_history  # noqa: F401
 import cases_other  # noqa: F401
 import cases_parser  # noqa: F401
 import cases_template  # noqa: F401

@@ -30,6 +30,7 @@ MODELS = {
     "kanana": "kakaocorp/kanana-1.5-8b-instruct-2505",
     "longcat": "meituan-longcat/LongCat-Flash-Chat",
     "hunyuan_a13b": "tencent/Hunyuan-A13B-Instruct",
+    "nemotron": "nvidia/NVIDIA-Nemotron-Nano-9B-v2",
     "phi4_mini": "microsoft/Phi-4-mini-instruct",
     "internlm": "internlm/internlm2_5-7b-chat",
     "interns1": "internlm/Intern-S1",

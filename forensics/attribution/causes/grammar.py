@@ -10,6 +10,7 @@ from forensics.attribution.constraint import (
     answer_shape,
     ignores_strict,
     level_in_force,
+    shapes_text,
     strict_level,
 )
 from forensics.attribution.facts import Facts
@@ -77,7 +78,9 @@ def speculation_with_grammar(facts: Facts, problem: Problem) -> Diagnosis | None
 def grammar_refuses_schema(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The grammar backend cannot handle a valid schema, and the request fails."""
     message = facts.error.message if facts.error else ""
-    if not _REFUSAL.search(message):
+    # A server that wraps the schemas for a forced call may leave their definitions behind.
+    loses_definitions = "/$defs/" in message and _has_grammar(facts)
+    if not (_REFUSAL.search(message) or loses_definitions):
         return None
     if _DERAILED.search(message):
         fix = (
@@ -169,7 +172,7 @@ def response_format_blocks_calls(facts: Facts, problem: Problem) -> Diagnosis | 
     field = answer_shape(facts)
     answer = facts.output.reading.content if facts.output else ""
     if problem.kind == "missing":
-        is_in_shape = answer.startswith(("{", "[")) and not facts.calls
+        is_in_shape = not facts.calls and (answer.startswith(("{", "[")) or shapes_text(facts))
     else:
         is_in_shape = problem.attempt is not None and problem.attempt.has("unmarked")
     if field is None or not is_in_shape:

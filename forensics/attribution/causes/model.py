@@ -27,6 +27,7 @@ from forensics.domain.quoting import as_json, code, quote, quote_value
 from forensics.domain.values import Path, dotted
 from forensics.domain.verdict import Evidence
 
+_BAD_HEADER = any_of("tokens remaining in message header", "while expecting start token")
 _ABOUT_A_VALUE = any_of(
     r"not (?:found|exist|occur|match|known|valid|recogni)|n't (?:exist|find|match)|cannot find",
     r"\bno\b|unknown|invalid|unsupported|must|expected|ENOENT|KeyError|\b(?:400|404|422)\b",
@@ -58,6 +59,16 @@ def foreign_format(facts: Facts, problem: Problem) -> Diagnosis | None:
         ' "required"`.'
     )
     return _the_models(advice, *own)
+
+
+@mechanism("model", "vanished")
+def malformed_header(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The model writes a message header that the format's reference library refuses."""
+    if not _BAD_HEADER.search(facts.error_message):
+        return None
+    evidence = "The message is from Harmony's own library, which reads the model's tokens strictly."
+    advice = "A later version of the engine may tolerate it; until then, retry such requests."
+    return _the_models(advice, evidence, seen=False)
 
 
 @mechanism("model", "malformed", "unparsable")

@@ -11,6 +11,7 @@ from forensics.attribution.delivery import shown_only
 from forensics.attribution.facts import Facts
 from forensics.attribution.fixed_in import fixing_version, mode_of
 from forensics.attribution.flags import engine_title, use_parser
+from forensics.attribution.intent import ASKS_FOR_JSON
 from forensics.attribution.mechanism import Diagnosis, mechanism
 from forensics.attribution.problem import DELIVERY, Problem
 from forensics.attribution.triggers import TRIGGERS, triggers_of
@@ -139,12 +140,14 @@ def _is_too_strict(facts: Facts, problem: Problem) -> bool:
     )
 
 
-@mechanism("parser", "lost")
+@mechanism("parser", "lost", "malformed")
 def swallowed_by_reasoning(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The reasoning parser keeps a complete call as thinking, so the tool parser never sees it."""
     response, attempt = facts.response, problem.attempt
     if not response or not attempt or not facts.output:
         return None
+    if problem.kind == "malformed":
+        return _opener_swallowed(facts, problem)
     reading, written = facts.output.reading, facts.text[attempt.start : attempt.end]
     in_reasoning = written[-40:] in response.reasoning or (
         bool(attempt.arguments) and as_json(attempt.arguments) in response.reasoning
@@ -174,6 +177,20 @@ def swallowed_by_reasoning(facts: Facts, problem: Problem) -> Diagnosis | None:
     return replace(found, seen=found.seen and reading.thinking_open)
 
 
+def _opener_swallowed(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """What looks like a call without its opening marker, where `reasoning` ends with that marker."""
+    thought = facts.response.reasoning.rstrip() if facts.response else ""
+    if facts.has_raw or not facts.format or not problem.attempt or problem.attempt.start > 2:
+        return None
+    if not problem.attempt.has("no_opener", "unmarked"):
+        return None
+    if not thought.endswith(facts.format.syntax.markers):
+        return None
+    evidence = "`reasoning` ends with the call's opening marker, and `content` holds the rest."
+    slug = "swallowed_by_reasoning"
+    return _a_bug(facts, problem, slug, evidence, workaround=_unless_whole(facts))
+
+
 def _has_reasoning_parser(facts: Facts) -> bool:
     return facts.deployment.reasoning_parser not in (None, NO_PARSER)
 
@@ -190,13 +207,15 @@ def _never_thinks(facts: Facts, reading: Reading, attempt: Attempt) -> bool:
     return stays_closed or not facts.text[: attempt.start].strip()
 
 
-@mechanism("parser", "added", "altered", "duplicate")
+@mechanism("parser", "added", "altered", "duplicate", "unknown_tool")
 def made_up_call(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The parser turns a draft, a quoted example or a plain answer into a call."""
     slug = "made_up_call"
-    if problem.kind == "duplicate":
-        sign = _thinking_broken_off(facts)
-        return replace(_a_bug(facts, problem, slug, sign), seen=False) if sign else None
+    if problem.kind in ("duplicate", "unknown_tool"):
+        sign = _thinking_broken_off(facts) if problem.kind == "duplicate" else _json_taken(facts)
+        if not sign:
+            return None
+        return replace(_a_bug(facts, problem, slug, sign), seen=False, outcome="unexpected_call")
     source = next(filter(None, (shown_only(facts, call) for call in facts.delivered or ())), None)
     if source is None or facts.output is None:
         if problem.kind != "added" or facts.attempts:
@@ -212,6 +231,14 @@ def made_up_call(facts: Facts, problem: Problem) -> Diagnosis | None:
         flag = f"`--reasoning-parser {usual}`" if usual else "the model's `--reasoning-parser`"
         return Diagnosis(f"Start the server with {flag}.", "setting", _is_sure(facts), [evidence])
     return _a_bug(facts, problem, slug, evidence)
+
+
+def _json_taken(facts: Facts) -> str | None:
+    """Where a call is bare JSON, a parser can take any object with a `name` for one."""
+    is_bare = facts.format is not None and getattr(facts.format.syntax, "bare", False)
+    if facts.has_raw or facts.due or not is_bare or not ASKS_FOR_JSON.search(facts.last_asked):
+        return None
+    return "The user asked for JSON, and in this format a JSON answer looks like a call."
 
 
 def _thinking_broken_off(facts: Facts) -> str | None:

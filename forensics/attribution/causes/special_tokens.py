@@ -1,16 +1,33 @@
-"""Decoding: the text lost its special tokens, and with them the call's markers."""
+"""Decoding: turning tokens into text lost the call's markers, or spoilt its characters."""
 
 import re
 from collections.abc import Iterator
 
 from forensics.attribution.facts import Facts
+from forensics.attribution.grounding import conversation
 from forensics.attribution.mechanism import Diagnosis, mechanism
 from forensics.attribution.problem import Problem
-from forensics.domain.quoting import code
+from forensics.domain.quoting import as_json, code, quote
 from forensics.formats.attempt import Attempt
 from forensics.formats.catalogue import Format
 
 _DSML = "｜DSML｜"
+# How byte-level vocabularies spell a space and a line break, and what half a character becomes.
+_UNDECODED = re.compile(r'[,:>}][ĠĊ]|[ĠĊ]["{<]|\ufffd')
+
+
+@mechanism("decoding", "malformed", "unparsable", "different", "unknown_tool", "schema")
+def tokens_decoded_wrongly(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The server turns tokens into text wrongly, and leaves their spelling or broken characters."""
+    written = facts.written(problem.attempt, None) or as_json(
+        problem.call and problem.call.arguments
+    )
+    found = _UNDECODED.search(written)
+    if not found or problem.is_cut or found[0] in conversation(facts):
+        return None
+    evidence = f"The call holds {quote(found[0])}, which is left when tokens are decoded wrongly."
+    fix = "Serve the model with the maker's own tokenizer files, or try another engine version."
+    return Diagnosis(fix, "workaround", False, [evidence])
 
 
 @mechanism("decoding", "malformed", "missing")

@@ -15,6 +15,8 @@ from forensics.formats.reading import END_OF_TURN
 from forensics.schemas.expectations import names_of
 
 _ANY_ARGUMENTS = {"a": "b", "c": 1}
+_MASKS_THE_END = ("ignore_eos", "min_tokens")
+_ENDLESS_CALLS = 5
 
 
 @mechanism("decoding", *WRITING, "vanished")
@@ -28,7 +30,7 @@ def cut_by_stop_string(facts: Facts, problem: Problem) -> Diagnosis | None:
         return _stopped_at_token(facts, fired)
     silently = "Servers leave it out of the text and report `stop`."
     if fired is not None:
-        if fired in END_OF_TURN:
+        if fired in END_OF_TURN and fired not in stops:
             return None
         stop, seen, sentence = fired, True, f"The server reports that it stopped at {quote(fired)}."
     elif stop := _stop_that_comes_next(facts, problem, stops):
@@ -96,7 +98,9 @@ def _stop_that_may_come(facts: Facts, problem: Problem, stops: list[str]) -> str
 def end_token_missed(facts: Facts, problem: Problem) -> Diagnosis | None:
     """Generation goes on past the end of the turn, because the end token does not stop it."""
     evidence: Evidence | str
-    outcome: Outcome | None = None
+    outcome: Outcome | None = "unexpected_call" if _copies_itself(facts) else None
+    masking = next((field for field in _MASKS_THE_END if facts.request.body.get(field)), None)
+    many_calls = len(facts.calls) >= _ENDLESS_CALLS
     if passed := passed_end_token(facts):
         token, start = passed
         sentence = f"The model ended its turn with {code(token)}, and generation went on."
@@ -111,10 +115,15 @@ def end_token_missed(facts: Facts, problem: Problem) -> Diagnosis | None:
             "Check that `eos_token_id` in generation_config.json lists the token that ends a turn,"
             " and that no grammar masks it."
         )
+    elif facts.hit_limit and facts.request.forced and problem.kind == "extra" and many_calls:
+        evidence = "Under a forced `tool_choice`, one call follows another up to the token limit."
+        fix = 'Send `"tool_choice": "auto"` or `"parallel_tool_calls": false`.'
+    elif masking and problem.kind in ("duplicate", "extra") and len(facts.calls) > 1:
+        evidence, fix = f"{code(masking)} keeps the model from ending after its first call.", ""
     else:
         return None
-    if facts.request.body.get("ignore_eos"):
-        fix = 'Remove `"ignore_eos": true` from the request.'
+    if masking:
+        fix = f"Remove {code(masking)} from the request."
     return Diagnosis(fix, "setting", bool(passed), [evidence], outcome=outcome)
 
 

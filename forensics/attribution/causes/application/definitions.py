@@ -12,6 +12,7 @@ from forensics.formats.declared import branches, schema_at
 from forensics.schemas.tools import toolset
 
 _ABOUT_A_SCHEMA = any_of(r"schema|tool|param|valid|type|grammar|required|propert|internal|^$")
+_ABOUT_THE_RESULT = any_of(r"(?:output|response|result|return value) ?(?:validation|schema)")
 _SIGNATURE = any_of(
     r"unexpected keyword|required (?:positional|keyword|argument|parameter|property)",
     r"(?:is|field|are) required|validation (?:error|fail)|not permitted",
@@ -72,7 +73,7 @@ def schema_drift(facts: Facts, problem: Problem) -> Diagnosis | None:
     result, call = problem.result, problem.call
     if not result or not call or not facts.tools or not _SIGNATURE.search(result.error):
         return None
-    if undeclared_argument(facts, call, result.error):
+    if undeclared_argument(facts, call, result.error) or _ABOUT_THE_RESULT.search(result.error):
         return None
     fix = f"Generate the schema of {facts.named(call.name)} from the tool's real signature."
     evidence = "The tool objects to a call that its declared schema allows."

@@ -7,7 +7,7 @@ from forensics.attribution.flags import larger_context
 from forensics.attribution.mechanism import Diagnosis, mechanism
 from forensics.attribution.phrases import any_of
 from forensics.attribution.problem import Problem
-from forensics.domain.quoting import code, quote
+from forensics.domain.quoting import quote
 
 _TOO_LONG = any_of(
     r"context (?:length|size|window)|max_model_len|maximum model length",
@@ -54,7 +54,9 @@ def impossible_tool_choice(facts: Facts, problem: Problem) -> Diagnosis | None:
     if not request.tools:
         evidence = "`tool_choice` demands a call, and the request offers no tool."
     elif request.named_tool and not facts.is_offered(request.named_tool):
-        evidence = f"`tool_choice` names {code(request.named_tool)}, which is not among `tools`."
+        evidence = (
+            f"`tool_choice` names {facts.named(request.named_tool)}, which is not among `tools`."
+        )
     else:
         return None
     return Diagnosis(

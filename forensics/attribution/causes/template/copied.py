@@ -220,10 +220,12 @@ def stray_markup_copied(facts: Facts, problem: Problem) -> Diagnosis | None:
     return mend(facts, advice, evidence, facts.prompt_was_logged, lambda prompt: tag not in prompt)
 
 
-@mechanism("template", *WRITING)
+@mechanism("template", "lost", *WRITING)
 def repr_in_prompt(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The template prints `None` or a list of parts as Python would, and the model copies it."""
     if not (span := echoed_repr(facts)) or not (flaw := facts.flaw("repr_in_prompt")):
         return None
+    if problem.kind == "lost" and problem.attempt and span[1] > problem.attempt.start:
+        return None  # only text before a sound call can keep a parser from it
     advice = "Print `message.content or ''`, and join the text of its parts where it is a list."
     return blame(facts, flaw, advice, facts.at("The output holds the same text.", *span))

@@ -194,7 +194,7 @@ def schema_lost(facts: Facts, problem: Problem) -> Diagnosis | None:
             losses = (lost_constraint(text, tool, tools, one) for one in problem.violations)
             return next(filter(None, losses), None)
         if difference.got is ABSENT and not shows_argument(text, tool, tools, difference.path):
-            return f"does not declare {code(difference.path[-1])}"
+            return f"does not declare {argument(facts, tool.name, difference.path)}"
         escaped = escaped_value(text, [difference.due])
         return escaped and f"shows the value that was due only as escapes: {quote(escaped)}"
 

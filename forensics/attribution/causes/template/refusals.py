@@ -19,7 +19,8 @@ _NAMES_THE_TEMPLATE = any_of(
 )
 _SOUNDS_LIKE_A_TEMPLATE = any_of(
     # What Jinja and its ports raise.
-    r"UndefinedError|is undefined|object'? has no attribute",
+    r"UndefinedError|is undefined|object'? has no (?:attribute|element)",
+    r"unsupported operand type|(?:string|list) indices must be|unhashable type",
     r"item pairs from a mapping|can only concatenate",
     r"NoneType.{0,40}(?:iterable|subscriptable|no len)|not JSON serializable",
     r"expected str instance, (?:NoneType|list|dict) found",
@@ -28,6 +29,7 @@ _SOUNDS_LIKE_A_TEMPLATE = any_of(
     # What makers' templates and encoders raise.
     r"roles must alternate|(?:unexpected|unknown|unsupported|invalid) (?:message )?role",
     r"only \w+(?:,? (?:and )?\w+)* roles are supported|role not supported",
+    r"expected role .{0,30}after|unexpected (?:item|content) type|you have passed a message",
     r"system message must be|no user query found|only supports single tool",
     r"cannot pass both|must have (?:either )?(?:a string|content)|does not support tools",
 )

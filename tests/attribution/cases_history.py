@@ -1,0 +1,128 @@
+"""Failures that follow from how the prompt retells the conversation, each with a healthy twin."""
+
+from greenhouse import (
+    ADVISED,
+    AFTER_PROBE,
+    ASK,
+    CODER,
+    HERMES,
+    LLAMA,
+    MINIMAX,
+    OPEN,
+    READ,
+    READING,
+    SECOND_TURN,
+    TEMPLATE,
+    TOOLS,
+    llama,
+    made,
+    minimax,
+    said,
+    templated,
+)
+from staging import called, case, chatml, hermes, qwen_xml, refusal, result, tool, user
+
+
+def retold(new):
+    """A prompt for Qwen3-Coder, with the earlier call replaced."""
+    return chatml(SECOND_TURN, TOOLS, qwen_xml).replace(qwen_xml(*READ), new)
+
+
+for earlier, output in [
+    ("[Called read_probe on north-bench]", "[Called set_vent on fern, 40]"),
+    (hermes(*READ), hermes(*OPEN)),
+]:
+    case(
+        "history_in_another_notation parse_failure observed",
+        CODER,
+        SECOND_TURN,
+        TOOLS,
+        prompt=retold(earlier),
+        due=[OPEN],
+        **said(output),
+        twin=made(OPEN, write=qwen_xml),
+    )
+case(
+    "history_arguments_changed schema_mismatch observed",
+    CODER,
+    SECOND_TURN,
+    TOOLS,
+    prompt=retold(qwen_xml("read_probe", {})),
+    **made(("set_vent", {}), write=qwen_xml),
+    twin=made(OPEN, write=qwen_xml),
+)
+case(
+    "history_arguments_changed wrong_arguments observed",
+    CODER,
+    SECOND_TURN,
+    TOOLS,
+    prompt=retold(qwen_xml("read_probe", {"probe": '"north-bench"'})),
+    due=[OPEN],
+    **made(("set_vent", {"house": '"fern"', "percent": 40}), write=qwen_xml),
+    twin=made(OPEN, write=qwen_xml),
+)
+MIST = [tool("mist", beds={"type": "array", "items": {"type": "string"}})]
+MISTED = [user("Mist bed A."), called(("mist", {"beds": ["A"]})), result("done"), user("Now B.")]
+case(
+    "history_arguments_changed schema_mismatch inferred",
+    MINIMAX,
+    MISTED,
+    MIST,
+    prompt=chatml(MISTED, MIST, minimax),
+    **made(("mist", {"beds": "['B']"}), write=minimax),
+    twin=made(("mist", {"beds": ["B"]}), write=minimax),
+)
+case(
+    "results_framed_otherwise missed_call inferred",
+    templated(
+        "{{ message.role }}",
+        "{{ message.role | replace('tool', 'system') }}",
+        reference_template=TEMPLATE,
+    ),
+    AFTER_PROBE,
+    TOOLS,
+    due=[ADVISED],
+    **said("I will wait for the reading."),
+    twin=made(ADVISED),
+)
+case(
+    "repr_in_prompt parse_failure observed",
+    LLAMA,
+    [SECOND_TURN[0], called(READ, content=None), *SECOND_TURN[2:]],
+    TOOLS,
+    prompt=chatml(SECOND_TURN, TOOLS, llama).replace(llama(*READ), "None" + llama(*READ)),
+    **said("None" + llama(*OPEN)),
+    twin=made(OPEN, write=llama),
+)
+case(
+    "history_dropped missed_call inferred",
+    HERMES,
+    ASK,
+    TOOLS,
+    prompt=chatml(ASK, TOOLS).replace(ASK, ""),
+    **said("What can I do for you?"),
+    twin={"prompt": chatml(ASK, TOOLS)},
+)
+PRESSED = [*AFTER_PROBE, user("Well?")]
+case(
+    "tool_results_dropped unexpected_call observed",
+    HERMES,
+    PRESSED,
+    TOOLS,
+    prompt=chatml(PRESSED, TOOLS).replace(READING, ""),
+    **made(READ),
+    twin={"prompt": chatml(PRESSED, TOOLS)},
+)
+for message in [
+    "list object has no element 0",
+    "string indices must be integers, not 'str'",
+    "Expected role 'assistant' after role 'tool', got 'user'",
+]:
+    case(
+        "rendering_raises request_error inferred",
+        HERMES,
+        PRESSED,
+        TOOLS,
+        error=refusal(400, message),
+        twin={"error": None, **made(ADVISED)},
+    )
