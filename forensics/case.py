@@ -1,6 +1,7 @@
 """The case: the exchanges under investigation, in one DuckDB file. A thin face on the layers."""
 
 from collections.abc import Iterable, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,9 +34,9 @@ if TYPE_CHECKING:
 
 
 def checked_target(target: float) -> float:
-    if not 0 < target < 1:
+    if not isinstance(target, Real) or not 0 < target < 1:
         raise BadArgument(
-            f"`target` is {target}; give a share between 0 and 1, such as 0.01 for 1%."
+            f"`target` is {target!r}; give a share between 0 and 1, such as 0.01 for 1%."
         )
     return target
 
@@ -85,9 +86,9 @@ class Case:
         """The finding of this rank, counted from 1."""
         with self._database.reading() as connection:
             findings = find(connection)
-        if not 1 <= rank <= len(findings):
+        if rank not in range(1, len(findings) + 1):
             raise BadArgument(
-                f"There is no finding {rank}: this case has {len(findings)}, counted from 1."
+                f"There is no finding {rank!r}: this case has {len(findings)}, counted from 1."
             )
         return Finding(**vars(findings[rank - 1]), _database=self._database)
 

@@ -44,6 +44,8 @@ def _decide(row: Json, findings: list[Finding], target: float) -> Decision:
         f"The model's own failures{behind} are {own}, {standing} your tolerance of"
         f" {percent(target)}."
     )
+    if not own.total:
+        reason = "The log holds no output of this model."
     choice: Choice
     if above and own.count > row["fixable"]:
         choice, step = "trial another model", _trial_step(row)
@@ -88,6 +90,8 @@ def _fix_step(findings: list[Finding], is_above: bool) -> str:
 
 
 def _evidence_step(row: Json, target: float) -> str:
+    if not row["with_output"]:
+        return "Load a log that holds its responses."
     if row["undetermined"] > row["own"]:
         failures = count(row["undetermined"], "failure")
         return f"Log the raw output: {failures} cannot be attributed without it."

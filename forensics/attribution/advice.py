@@ -125,6 +125,10 @@ def _to_choice_of_calls(facts: Facts) -> Objection | None:
     if not calls and not facts.response.content.strip():
         reason = "The reply holds neither a call nor an answer."
         return _retry("missed_call", reason, "Call a tool or answer.", cause="undetermined")
+    allowed = request.allowed_tools
+    if allowed is not None and any(call.name not in allowed for call in calls):
+        advice = f"Use only: {', '.join(map(code, allowed))}." if allowed else "Answer in words."
+        return _retry("wrong_tool", "That tool may not be called now.", advice)
     if len(calls) > 1 and request.body.get("parallel_tool_calls") is False:
         return _retry("unexpected_call", "Only one call at a time is allowed.", "Make the first.")
     return None

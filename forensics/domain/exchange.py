@@ -62,6 +62,7 @@ class Request:
     tools: list[Any] | None = None
     tool_choice: str = "auto"  # auto, none, required or named
     named_tool: str | None = None
+    allowed_tools: tuple[str, ...] | None = None  # if `tool_choice` narrows the offer
     stream: bool | None = None
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()

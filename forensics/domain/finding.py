@@ -31,6 +31,8 @@ class Rate:
         return (low if self.count else 0.0), (high if self.count < n else 1.0)
 
     def __str__(self) -> str:
+        if not self.total:
+            return "0 of 0"
         low, high = self.interval
         return (
             f"{self.count:,} of {self.total:,} ({percent(self.share)}, {percent(low)} to"

@@ -101,7 +101,9 @@ def _parser_advice(
             f"{count(best['unknown'], 'other exchange')} had no raw text to try it on, so log that"
             " before you switch."
         )
-    elif any(flag in one.parsers(_launched(deployment)) for one in formats_of_parser(flag)):
+        if deployment.tool_parser is not None:
+            return
+    if any(flag in one.parsers(_launched(deployment)) for one in formats_of_parser(flag)):
         launch.tool_parser = flag
     elif own := _first_parser(formats_of_parser(flag), _launched(deployment)):
         launch.tool_parser = own

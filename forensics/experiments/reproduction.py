@@ -9,6 +9,7 @@ from typing import Any
 
 from forensics.attribution.facts import Facts
 from forensics.attribution.judge import judge
+from forensics.attribution.order import BY_SLUG
 from forensics.domain.errors import ForensicsError
 from forensics.domain.exchange import Deployment, Json
 from forensics.domain.finding import Finding
@@ -64,6 +65,11 @@ _SMALLEST = """
 
 def reproduction(database: Database, finding: Finding) -> str:
     """Markdown. Where the engine is installed, an example that still fails in it is preferred."""
+    if finding.mechanism not in BY_SLUG or finding.mechanism == "broken_rule":
+        raise ForensicsError(
+            f"Finding {finding.rank} rests on an analyst, an experiment or your own rules, so no"
+            " record shows it by itself. Look at its example with `forensics show`."
+        )
     keys = database.query(_SMALLEST, [finding.deployment, finding.mechanism])
     logged = each_record(database, (row["exchange"] for row in keys))
     replaced = [scrambled(_essentials(record)) for _, record in logged]

@@ -132,10 +132,11 @@ def to_deployment(given: Json) -> Deployment:
 
 def to_request(body: Json) -> Request:
     choice = body.get("tool_choice", body.get("function_call"))
-    named = None
-    if isinstance(choice, dict):
-        inner = choice.get("function", choice)
-        named = _text(inner.get("name")) if isinstance(inner, dict) else None
+    named, allowed = _name_in(choice), None
+    if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
+        inner = checked(choice, "allowed_tools", dict, "request.tool_choice.") or choice
+        listed = _objects(inner, "tools", "request.tool_choice.")
+        choice, allowed = inner.get("mode"), tuple(filter(None, map(_name_in, listed)))
     tools = checked(body, "tools", list, "request.")
     stops = body["stop"] if isinstance(body.get("stop"), list) else [body.get("stop")]
     if named:
@@ -148,10 +149,16 @@ def to_request(body: Json) -> Request:
         tools=checked(body, "functions", list, "request.") if tools is None else tools,
         tool_choice=choice,
         named_tool=named,
+        allowed_tools=allowed,
         stream=bool(body.get("stream")) if "stream" in body or body.get("messages") else None,
         max_tokens=whole_number(body.get("max_completion_tokens") or body.get("max_tokens")),
         stop=tuple(stop for stop in stops if stop and isinstance(stop, str)),
     )
+
+
+def _name_in(tool: Any) -> str | None:
+    inner = tool.get("function", tool) if isinstance(tool, dict) else None
+    return _text(inner.get("name")) if isinstance(inner, dict) else None
 
 
 def _choices(body: Json) -> list[Response]:

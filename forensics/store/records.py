@@ -14,6 +14,13 @@ from forensics.store.staging import stage
 
 PAGE = 2000
 _RESTING_ON_A_VERDICT = ("experiment_verdicts", "regenerations", "grammar_checks", "replays")
+_KEEP_BREACHES = """
+    UPDATE judged_verdicts AS new
+    SET outcome = old.outcome, cause = old.cause, mechanism = old.mechanism, confidence = old.confidence,
+        evidence = old.evidence, fix = old.fix, remedy = old.remedy
+    FROM judged_before AS old
+    WHERE old.exchange = new.exchange AND old.mechanism = 'broken_rule' AND new.outcome = 'ok'
+"""
 
 
 def fetch_records(connection: Connection, keys: Sequence[int]) -> dict[int, Json]:
@@ -75,8 +82,13 @@ def rewrite(
     records: dict[int, Json],
     rules: tuple[Rule, ...] = (),
     gone: Sequence[int] = (),
+    *,
+    afresh: bool = False,
 ) -> None:
-    """Judge these records again and store them under their keys. Analysts' notes stay."""
+    """Judge these records again and store them under their keys. Analysts' notes stay.
+
+    So does what the rules of an earlier load found, unless there are new ones or it is `afresh`.
+    """
     if not records:
         return
     judged = Rows(rules)
@@ -84,13 +96,17 @@ def rewrite(
         judged.add(key, record)
     keys = [*records, *gone]
     stage(connection, "replaced", [{"exchange": key} for key in keys], "exchange BIGINT")
-    mechanisms = "SELECT exchange, mechanism FROM judged_verdicts WHERE exchange IN (FROM replaced)"
-    connection.execute(f"CREATE OR REPLACE TEMP TABLE judged_before AS {mechanisms}")
+    current = "FROM judged_verdicts WHERE exchange IN (FROM replaced)"
+    connection.execute(f"CREATE OR REPLACE TEMP TABLE judged_before AS {current}")
     with Spool() as spool:
         spool.add(packed(judged, len(records)))
         spool.replace(connection)
+    if not rules and not afresh:
+        connection.execute(_KEEP_BREACHES)
     # What an experiment showed about the old verdict says nothing about a different one.
-    changed = f"SELECT exchange FROM (FROM judged_before EXCEPT {mechanisms})"
+    changed = (
+        f"SELECT exchange FROM judged_before ANTI JOIN ({current}) USING (exchange, mechanism)"
+    )
     for table in _RESTING_ON_A_VERDICT:
         connection.execute(f"DELETE FROM {table} WHERE exchange IN ({changed})")
 
@@ -102,5 +118,5 @@ def rejudge(
         key for (key,) in connection.sql("SELECT exchange FROM exchanges ORDER BY 1").fetchall()
     ]
     for page in pages(keys):
-        rewrite(connection, fetch_records(connection, page), rules)
+        rewrite(connection, fetch_records(connection, page), rules, afresh=True)
         progress(page[-1], keys[-1])

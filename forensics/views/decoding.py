@@ -51,6 +51,9 @@ def what_if(database: Database, checks: list[Json]) -> WhatIf:
         f" {count(len(failures), 'failure')}: {blocked['function']:,} at level `function`, and"
         f" {blocked['parameter']:,} more at `parameter`."
     )
+    if checks and not any(row["backend"] for row in checks):
+        reason = Counter(row["note"] for row in checks).most_common(1)[0][0]
+        answer = f"No grammar could be tried. {reason or ''}".strip()
     sound = [
         row
         for row in checks

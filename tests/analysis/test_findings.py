@@ -85,3 +85,16 @@ def test_the_samples_template_fault_gathers_after_the_first_turn_on_one_deployme
         "Only after the first turn",
         "Only on this deployment",
     ]
+
+
+def test_a_log_without_output_clears_nothing():
+    case = forensics.load([{"request": traffic.record(1)["request"]}])
+    assert "nothing could be checked" in repr(case)
+    assert list(case.decisions().decision) == ["not enough evidence"]
+
+
+def test_arguments_of_the_wrong_type_are_refused_by_name(sample):
+    with pytest.raises(forensics.ForensicsError, match="no finding '1'"):
+        sample.finding("1")
+    with pytest.raises(forensics.ForensicsError, match="`target` is '1%'"):
+        forensics.open(sample.path, target="1%")

@@ -7,6 +7,7 @@ import time
 
 import jsonschema
 import pytest
+import traffic
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from library_desk import LOANS, TOOLS, chunks, reply, request, tool, written
@@ -277,3 +278,12 @@ def test_it_takes_under_a_millisecond_once_warm(response):
     median = statistics.median(seconds() for _ in range(7))
     print(f"{median * 1e6:.0f} µs")
     assert median < 0.001
+
+
+@pytest.mark.parametrize(("allowed", "outcome"), [("search", "ok"), ("other", "wrong_tool")])
+def test_a_tool_choice_that_allows_only_some_tools(allowed, outcome):
+    tools = [{"type": "function", "function": {"name": allowed}}]
+    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": tools}}
+    record = traffic.record(1, tool_choice=choice)
+    assert forensics.guard(record["request"], record["response"]).outcome == outcome
+    assert forensics.diagnose(record).outcome == outcome

@@ -141,3 +141,13 @@ def test_a_file_that_is_no_case_is_refused_and_left_alone(tmp_path):
 def test_sql_is_read_only(sample):
     with pytest.raises(forensics.ForensicsError, match="read-only"):
         sample.sql("DELETE FROM exchanges")
+
+
+def test_what_a_rule_found_survives_a_later_load_that_joins_more_to_it(tmp_path):
+    whole, db = traffic.record(1), tmp_path / "case.duckdb"
+    forensics.load([whole | {"raw_output": None}], db=db, rules=lambda *_: "no such order")
+    case = forensics.load([{"id": "r1", "raw_output": whole["raw_output"]}], db=db)
+    assert case.show("r1").record["raw_output"]
+    assert case.show("r1").verdict["outcome"] == "wrong_arguments"
+    case.rejudge()
+    assert case.show("r1").verdict["outcome"] == "ok"

@@ -91,7 +91,10 @@ class Compared:
         if self.same_traffic:
             return f"The same requests on both sides: {pairs}, by {by}."
         if not self.pairs:
-            return "The traffic differs: no request is on both sides, so only rates are compared."
+            return (
+                "The traffic differs, as far as the logs show: no request is found on both sides,"
+                " so only rates are compared."
+            )
         basis = "the pairs" if self.is_paired else "the rates"
         return (
             f"The traffic differs: {pairs} by {by}, {len(self.pairing.only_baseline):,} only in the"
@@ -111,7 +114,7 @@ class Compared:
             said = "The difference in failures could be chance"
         if self.is_paired:
             return f"{regressed:,} regressed and {fixed:,} fixed. {said}: {overall}."
-        return f"{said}: {overall}. The requests differ too, which may be the reason."
+        return f"{said}: {overall}. Different requests may be the reason."
 
     @property
     def notes(self) -> list[str]:
