@@ -105,6 +105,10 @@ def _obeys_request(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
             f" {facts.named(calls[0].name)}."
         )
         yield _about(facts, "disobeyed", "wrong_tool", calls[0], sentence)
+    for call in calls if request.allowed_tools is not None else ():
+        if call.name not in (request.allowed_tools or ()):
+            sentence = f"`tool_choice` does not allow {facts.named(call.name)}, which is called."
+            yield _about(facts, "disobeyed", "wrong_tool", call, sentence)
     if request.body.get("parallel_tool_calls") is False and len(calls) > 1:
         sentence = f"`parallel_tool_calls` is false, and there are {len(calls)} calls."
         yield _about(facts, "disobeyed", "unexpected_call", calls[1], sentence)
@@ -215,6 +219,8 @@ def _grounded(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
             yield _about(facts, "ungrounded", "unexpected_call", call, sentence)
         if flaw.kind == "results_dropped":
             for path, value in invented(facts, call, conversation(facts)):
+                if last.get("role") == "user" and not isinstance(value, str) and abs(value) < 100:
+                    continue  # a small quantity may be the user's, said in words
                 sentence = (
                     f"{argument(facts, call.name, path)} is {quote_value(value)}, which appears"
                     " nowhere in the conversation."

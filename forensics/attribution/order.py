@@ -65,6 +65,7 @@ MECHANISMS = (
     lost.history_dropped,
     lost.schema_lost,
     lost.description_lost,
+    lost.hint_lost,
     copied.escapes_copied,
     lost.thinking_stripped,
     definitions.contradictory_schema,

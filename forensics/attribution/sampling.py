@@ -57,12 +57,20 @@ def _setting(facts: Facts, field: str, usual: float) -> Setting | None:
 
 
 def extreme_settings(facts: Facts) -> list[Setting]:
-    found = [one for one in penalties(facts) if one.value >= _PENALTIES[one.field].extreme]
+    found = [one for one in penalties(facts) if _is_extreme(one)]
     heat = _setting(facts, "temperature", _USUAL_TEMPERATURE)
     if heat is None or heat.value <= heat.advised or _number(facts.request.body, "top_k") == 1:
         return found
     far_from_maker = heat.from_maker and heat.value >= max(1.0, heat.advised + 0.7)
     return [heat, *found] if far_from_maker or heat.value >= _EXTREME_TEMPERATURE else found
+
+
+def _is_extreme(setting: Setting) -> bool:
+    """Where the maker is known to advise less, half the way there is far enough."""
+    penalty = _PENALTIES[setting.field]
+    halfway = (penalty.spoils_copies + penalty.extreme) / 2
+    against_advice = setting.from_maker and setting.advised == penalty.neutral
+    return setting.value >= (halfway if against_advice else penalty.extreme)
 
 
 def penalties(facts: Facts) -> list[Setting]:

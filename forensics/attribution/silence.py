@@ -102,13 +102,13 @@ def _no_answer(facts: Facts) -> str | None:
 
 
 def _follows_a_broken_prompt(facts: Facts) -> bool:
+    echo = echoed_repr(facts) if facts.answer.startswith(("None", "[")) else None
+    # "None of them" is an answer; `None` by itself, or a list of parts, is not.
+    if echo is not None and (facts.answer == "None" or facts.text[echo[0]] == "["):
+        return True
     if not facts.prompt_is_worth_a_look:
         return False
     if facts.flaw("no_generation_prompt"):
         loops = facts.hit_limit and loop_in(facts.text)
         return bool(loops or own_header(facts) or not facts.answer)
-    if copied_notation(facts):
-        return True
-    echo = echoed_repr(facts)
-    # "None of them" is an answer; `None` by itself, or a list of parts, is not.
-    return echo is not None and (facts.answer == "None" or facts.text[echo[0]] == "[")
+    return copied_notation(facts) is not None

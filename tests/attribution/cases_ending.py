@@ -1,7 +1,20 @@
 """Failures in how generation is steered, ended or read back, each with a healthy twin."""
 
-from greenhouse import ASK, GLM, GPT_OSS, HERMES, OPEN, READ, TOOLS, harmony, made, said
-from staging import case, hermes, refusal, reply
+from greenhouse import (
+    ASK,
+    GLM,
+    GPT_OSS,
+    HERMES,
+    LLAMA,
+    OPEN,
+    READ,
+    TOOLS,
+    harmony,
+    llama,
+    made,
+    said,
+)
+from staging import case, hermes, refusal, reply, tool
 
 THOUGHT = "<|channel|>analysis<|message|>The vent, then."
 
@@ -115,4 +128,41 @@ case(
     TOOLS,
     **said(harmony(*OPEN).replace(" to=functions.set_vent", "")),
     twin=made(OPEN, write=harmony),
+)
+case(
+    "grammar_refuses_schema request_error observed",
+    HERMES,
+    "Mist bed A.",
+    [tool("mist", beds={"type": "array", "uniqueItems": True})],
+    tool_choice="required",
+    error=refusal(400, 'Unimplemented keys: ["uniqueItems"]'),
+    twin={"error": None, **made(("mist", {"beds": ["A"]}))},
+)
+case(
+    "cut_by_token_limit execution_error inferred",
+    GLM,
+    "Note that the ferns are dry.",
+    TOOLS,
+    max_tokens=12,
+    response=reply(("add_entry", {"text": "The ferns"}), tokens=12),
+    tool_error="An entry is a whole sentence.",
+    twin={"tool_error": None},
+)
+case(
+    "end_token_missed parse_failure inferred",
+    LLAMA,
+    ASK,
+    TOOLS,
+    raw_finish_reason="length",
+    **said((llama(*OPEN) + "assistant\n\n") * 4, finish="length"),
+    twin={"raw_finish_reason": "stop", **made(OPEN, write=llama)},
+)
+case(
+    "sampling_derails_output parse_failure observed",
+    HERMES | {"generation_config": {"repetition_penalty": 1.0}},
+    ASK,
+    TOOLS,
+    repetition_penalty=1.2,
+    **said(hermes(*OPEN).replace('"percent"', "'percent'")),
+    twin=made(OPEN),
 )

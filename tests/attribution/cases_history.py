@@ -6,6 +6,7 @@ from greenhouse import (
     ASK,
     CODER,
     HERMES,
+    KIMI,
     LLAMA,
     MINIMAX,
     OPEN,
@@ -20,7 +21,7 @@ from greenhouse import (
     said,
     templated,
 )
-from staging import called, case, chatml, hermes, qwen_xml, refusal, result, tool, user
+from staging import called, case, chatml, hermes, qwen_xml, refusal, reply, result, tool, user
 
 
 def retold(new):
@@ -125,4 +126,46 @@ for message in [
         TOOLS,
         error=refusal(400, message),
         twin={"error": None, **made(ADVISED)},
+    )
+LONG = [*AFTER_PROBE[:2], result("The bench is damp and mild. " * 10 + "Advised: 65")]
+case(
+    "tool_results_dropped wrong_arguments inferred",
+    HERMES,
+    LONG,
+    TOOLS,
+    prompt=chatml(LONG, TOOLS).replace("Advised: 65", ""),
+    due=[ADVISED],
+    **made(OPEN),
+    twin=made(ADVISED),
+)
+case(
+    "call_id_format wrong_tool inferred",
+    KIMI,
+    SECOND_TURN,
+    TOOLS,
+    response=reply(("turn00001", OPEN[1])),
+    twin={"response": reply(OPEN)},
+)
+case(
+    "orphan_tool_message unexpected_call inferred",
+    HERMES,
+    [*AFTER_PROBE[:2], user("Well?")],
+    TOOLS,
+    due=[],
+    **made(READ),
+    twin=said("I am waiting for the reading."),
+)
+for mechanism, hint in [
+    ("hint_lost", {"format": "date"}),
+    ("description_lost", {"description": "As YYYY-MM-DD."}),
+]:
+    case(
+        f"{mechanism} execution_error inferred",
+        HERMES,
+        "Sow on 3 May.",
+        [tool("sow", day={"type": "string", **hint})],
+        prompt=chatml("Sow on 3 May.", [tool("sow", day="string")]),
+        tool_error="Invalid day: 3 May",
+        **made(("sow", {"day": "3 May"})),
+        twin={"tool_error": None, **made(("sow", {"day": "2026-05-03"}))},
     )

@@ -11,6 +11,7 @@ from greenhouse import (
     LLAMA,
     OPEN,
     READ,
+    READING,
     THINKER,
     TOOLS,
     harmony,
@@ -18,12 +19,13 @@ from greenhouse import (
     made,
     said,
 )
-from staging import chatml, hermes, qwen_xml, record, reply, result, served
+from staging import chatml, hermes, qwen_xml, record, reply, result, served, user
 
 import forensics
 
 SMOL = served("HuggingFaceTB/SmolLM2-1.7B-Instruct", parser="xlam")
 FAILED_ONCE = [*AFTER_PROBE[:2], result("503")]
+IN_WORDS = [*AFTER_PROBE, user("Make it forty for the fern house.")]
 HOT = {"temperature": 1.5}
 PHOTO = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "A" * 90_000}}]}]
 
@@ -74,6 +76,11 @@ LOOK_ALIKES = {
         LLAMA,
         "Give me JSON with the name and parameters of read_probe.",
         {"due": [], **said(llama("read_probe", {"probe": "string"}))},
+    ),
+    "a number in words, after a result was trimmed": (
+        HERMES,
+        IN_WORDS,
+        {"prompt": chatml(IN_WORDS, TOOLS).replace(READING, "..."), **made(OPEN)},
     ),
     "an answer in XML": (CODER, "Write the config.", said("<config>\n<function>\n</function>")),
     "an answer in code": (HERMES, "One line, please.", said('```python\nread_probe("north")\n```')),

@@ -27,7 +27,8 @@ from forensics.schemas.subschemas import subschemas
 
 _REFUSAL = re.compile(
     r"grammar|guidance|outlines|guided.decoding|structur(?:ed.output|al.tag)|\bFSM\b|\b[EG]BNF\b"
-    r"|json.schema|schema conversion|regex|pattern must start with|error resolving ref",
+    r"|json.schema|schema conversion|regex|pattern must start with|error resolving ref|initialize"
+    r" samplers",
     re.I,
 )
 # A grammar that was compiled, and then handed a token that it does not allow.
@@ -78,9 +79,7 @@ def speculation_with_grammar(facts: Facts, problem: Problem) -> Diagnosis | None
 def grammar_refuses_schema(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The grammar backend cannot handle a valid schema, and the request fails."""
     message = facts.error.message if facts.error else ""
-    # A server that wraps the schemas for a forced call may leave their definitions behind.
-    loses_definitions = "/$defs/" in message and _has_grammar(facts)
-    if not (_REFUSAL.search(message) or loses_definitions):
+    if not (_REFUSAL.search(message) or _is_about_a_keyword(facts, message)):
         return None
     if _DERAILED.search(message):
         fix = (
@@ -106,6 +105,13 @@ def grammar_refuses_schema(facts: Facts, problem: Problem) -> Diagnosis | None:
     are_valid = bool(tools) and not any(tool.checker.problem for tool in tools)
     evidence = ["Every tool's schema is valid JSON Schema."] if are_valid else []
     return Diagnosis(fix, "workaround", are_valid, evidence)
+
+
+def _is_about_a_keyword(facts: Facts, message: str) -> bool:
+    """Backends often name only what they cannot compile, or a definition that they lost."""
+    if not _has_grammar(facts) or _OTHER_TROUBLE.search(message):
+        return False
+    return "/$defs/" in message or any(not rank for rank, _, _ in _suspect_keywords(facts, message))
 
 
 def _suspect_keywords(facts: Facts, message: str) -> Iterator[tuple[int, str, str]]:

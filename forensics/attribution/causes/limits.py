@@ -29,6 +29,10 @@ def ends_early(facts: Facts, problem: Problem) -> bool:
         return True
     if facts.has_raw or not facts.calls or problem.call != facts.calls[-1]:
         return False
+    if problem.kind == "tool_failed":
+        return facts.hit_limit  # the stump may have been closed into a valid call
+    if problem.kind == "markup":
+        return problem.outcome == "wrong_arguments"  # the last value ends in half a marker
     if problem.kind == "unparsable":
         return is_stump(facts.calls[-1].arguments)
     # Some parsers close the stump into valid JSON.
@@ -43,7 +47,7 @@ def runs_in_a_loop(facts: Facts) -> str | None:
     return loop_in(facts.text or facts.written(None, facts.calls[-1] if facts.calls else None))
 
 
-@mechanism("decoding", *WRITING, "unanswered", "vanished")
+@mechanism("decoding", *WRITING, "unanswered", "vanished", "markup", "tool_failed")
 def cut_by_token_limit(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The token limit ends generation before the call is complete."""
     if (

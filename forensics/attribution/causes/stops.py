@@ -98,7 +98,7 @@ def _stop_that_may_come(facts: Facts, problem: Problem, stops: list[str]) -> str
 def end_token_missed(facts: Facts, problem: Problem) -> Diagnosis | None:
     """Generation goes on past the end of the turn, because the end token does not stop it."""
     evidence: Evidence | str
-    outcome: Outcome | None = "unexpected_call" if _copies_itself(facts) else None
+    outcome: Outcome | None = "unexpected_call" if facts.calls and _copies_itself(facts) else None
     masking = next((field for field in _MASKS_THE_END if facts.request.body.get(field)), None)
     many_calls = len(facts.calls) >= _ENDLESS_CALLS
     if passed := passed_end_token(facts):
@@ -109,7 +109,7 @@ def end_token_missed(facts: Facts, problem: Problem) -> Diagnosis | None:
             f"Add {code(token)} to `eos_token_id` in generation_config.json, or send it in `stop`."
         )
     elif facts.hit_limit and (problem.kind == "duplicate" or _copies_itself(facts)):
-        outcome = "unexpected_call"
+        outcome = "unexpected_call" if facts.calls else None
         evidence = "A complete call is followed by copies of itself up to the token limit."
         fix = (
             "Check that `eos_token_id` in generation_config.json lists the token that ends a turn,"
@@ -128,5 +128,5 @@ def end_token_missed(facts: Facts, problem: Problem) -> Diagnosis | None:
 
 
 def _copies_itself(facts: Facts) -> bool:
-    calls = [(call.name, call.arguments) for call in facts.calls]
+    calls = [(call.name, call.arguments) for call in facts.calls or facts.attempts]
     return bool(calls) and calls.count(calls[0]) >= 3

@@ -1,5 +1,6 @@
 """The client sends earlier calls and their results back wrongly."""
 
+from forensics.attribution.checks import repeats_earlier
 from forensics.attribution.facts import Facts
 from forensics.attribution.mechanism import Diagnosis, mechanism
 from forensics.attribution.phrases import any_of
@@ -33,7 +34,15 @@ def orphan_tool_message(facts: Facts, problem: Problem) -> Diagnosis | None:
             " that call."
         )
         return Diagnosis(fix, "setting", refused, [evidence])
+    if _repeats_unanswered_call(facts, problem):
+        evidence = "The history holds this very call, and no result for it."
+        return Diagnosis(fix, "setting", False, [evidence])
     return Diagnosis(fix, "setting", True) if _UNANSWERED.search(facts.error_message) else None
+
+
+def _repeats_unanswered_call(facts: Facts, problem: Problem) -> bool:
+    has_results = any(one.get("role") in ("tool", "function") for one in facts.request.messages)
+    return problem.kind == "extra" and not has_results and repeats_earlier(facts, problem.call)
 
 
 def _first_orphan(facts: Facts) -> int | None:

@@ -20,6 +20,7 @@ _STATED_WINDOW = re.compile(
 _INVALID_REQUEST = any_of(
     r"validation error|field required|must be|extra inputs|'loc'|cannot unmarshal|not permitted",
     r"invalid (?:'|value|type|tool|message|param)|(?:unsupported|unknown) param|expected last role",
+    r"duplicate (?:tool|function)",
 )
 
 

@@ -49,6 +49,8 @@ def _foreign_id_copied(facts: Facts, problem: Problem) -> Diagnosis | None:
         f"The history holds the id {quote(odd)}, where this format needs `functions.NAME:N`."
     ]
     written = problem.attempt.id if problem.attempt else None
+    if problem.kind == "unknown_tool" and problem.call and problem.call.name[:5] == odd[:5]:
+        written = written or problem.call.name  # the parser takes the name from the id
     copied = written is not None and not written.startswith("functions.")
     mute = problem.kind in ("missing", "vanished") and not facts.text.strip()
     if copied:

@@ -18,9 +18,9 @@ from forensics.attribution.token_counts import (
     too_few_for_tools,
 )
 from forensics.attribution.traces import own_header
-from forensics.domain.messages import earlier_calls
+from forensics.domain.messages import earlier_calls, said_by
 from forensics.domain.quoting import as_json, code, quote
-from forensics.domain.values import leaves
+from forensics.domain.values import Path, leaves, same
 from forensics.domain.verdict import Evidence
 from forensics.formats.declared import schema_at
 from forensics.schemas.expectations import ABSENT
@@ -104,7 +104,7 @@ def tool_results_dropped(facts: Facts, problem: Problem) -> Diagnosis | None:
     """Tool results never reach the prompt, so the model repeats calls or invents their values."""
     flaw = facts.flaw("results_dropped")
     if not flaw or not facts.prompt:
-        return None
+        return _result_cut_short(facts, problem)
     advice = (
         "Make the template print the `content` of `tool` messages, both as a string and as a list"
         " of parts."
@@ -123,6 +123,18 @@ def tool_results_dropped(facts: Facts, problem: Problem) -> Diagnosis | None:
     if problem.call and (made_up := next(invented(facts, problem.call, conversation(facts)), None)):
         link = f"{quote(made_up[1])} appears nowhere in the conversation."
         return blame(facts, flaw, advice, link, seen=False)
+    return None
+
+
+def _result_cut_short(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The prompt holds the start of each result, and not the part that was needed."""
+    results = "\n".join(said_by(facts.request.messages, "tool"))
+    if problem.kind != "different" or not results or not facts.prompt:
+        return None
+    for value in _values_due(facts, problem):
+        if occurs(value, results) and not shows(facts.prompt.text, str(value)):
+            evidence = facts.prompt.says(f"lacks {quote(value)}, which a tool result holds")
+            return mend(facts, "Have tool results printed whole.", [evidence], seen=False)
     return None
 
 
@@ -208,7 +220,7 @@ def schema_lost(facts: Facts, problem: Problem) -> Diagnosis | None:
     return mend(facts, advice, [evidence], facts.prompt_was_logged, lambda text: not loss_in(text))
 
 
-@mechanism("template", "different", "other_tool")
+@mechanism("template", "different", "other_tool", "tool_failed")
 def description_lost(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The description of the tool that was due, or of the wrong argument, is not in the prompt."""
     prompt = facts.prompt
@@ -217,10 +229,12 @@ def description_lost(facts: Facts, problem: Problem) -> Diagnosis | None:
         if not prompt or not tool:
             continue
         subject, description = code(name), tool.description
-        if problem.difference:
-            schema = schema_at(tool.schema, problem.difference.path)
-            subject = argument(facts, name, problem.difference.path)
+        if path := _path_at_fault(problem):
+            schema = schema_at(tool.schema, path)
+            subject = argument(facts, name, path)
             description = schema.get("description", "") if isinstance(schema, dict) else ""
+        elif problem.kind == "tool_failed":
+            continue
         start = str(description).strip().partition("\n")[0][:40]
         if escaped := escaped_value(prompt.text, [start]):
             loss = f"shows the description of {subject} only as escapes: {code(escaped)}"
@@ -231,3 +245,35 @@ def description_lost(facts: Facts, problem: Problem) -> Diagnosis | None:
         advice = "Have each tool printed whole, as JSON with its letters unescaped."
         return mend(facts, advice, [prompt.says(loss)], seen=False)
     return None
+
+
+@mechanism("template", "different", "tool_failed")
+def hint_lost(facts: Facts, problem: Problem) -> Diagnosis | None:
+    """The `format` or `default` of the wrong argument is in the request and not in the prompt."""
+    path, call, tools = _path_at_fault(problem), problem.call, facts.tools
+    tool = tools.tools.get(call.name) if tools and call else None
+    schema = schema_at(tool.schema, path) if tool and path else None
+    if not tool or not tools or not isinstance(schema, dict):
+        return None
+    was_due = problem.difference and same(schema.get("default", ABSENT), problem.difference.due)
+    keyword = "default" if was_due else "format"
+    if keyword not in schema or not facts.prompt:
+        return None
+    span = declaration_span(facts.prompt.text, tool, tools)
+    if span is None or keyword in facts.prompt.text[slice(*span)]:
+        return None
+    loss = f"does not show {code(keyword)} for {argument(facts, tool.name, path)}"
+    advice = "Have each tool printed whole; until then, say it in the argument's description."
+    return mend(facts, advice, [facts.prompt.says(loss, span)], seen=False)
+
+
+def _path_at_fault(problem: Problem) -> Path:
+    """The argument that differs, or the one whose value the tool's error repeats."""
+    if problem.difference:
+        return problem.difference.path
+    if not problem.result or not problem.call:
+        return ()
+    for path, value in leaves(problem.call.arguments):
+        if isinstance(value, str) and value and occurs(value, problem.result.error):
+            return path
+    return ()
