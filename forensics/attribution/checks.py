@@ -25,7 +25,9 @@ from forensics.templates.audit import some_names
 _ASKS_FOR_REPEATS = any_of(
     r"\b(?:twice|two|three|four|five|both|again|another|repeat|times|each|pair|[2-9])\b"
 )
-_ASKS_TO_RETRY = any_of(r"error|fail|time.?out|try again|pending|running|in progress|\b5\d\d\b")
+_ASKS_TO_RETRY = any_of(
+    r"error|fail|time.?out|try again|retry|busy|queued|pending|running|in progress|\b5\d\d\b"
+)
 _MAX_COMPARED = 200
 
 
@@ -198,6 +200,25 @@ def repeats_earlier(facts: Facts, call: Call | None) -> bool:
     )
 
 
+def _not_forced_again(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
+    """Without `expected`: a forced call that asks again for what a tool has just answered."""
+    if not facts.request.forced or facts.due is not None or not _was_just_answered(facts):
+        return
+    if calls and all(repeats_earlier(facts, call) for call in calls):
+        yield _repeat(facts, calls[0])
+
+
+def _was_just_answered(facts: Facts) -> bool:
+    last = facts.request.messages[-1] if facts.request.messages else {}
+    return last.get("role") == "tool" and not _ASKS_TO_RETRY.search(str(last.get("content")))
+
+
+def _repeat(facts: Facts, call: Call) -> Problem:
+    name = facts.named(call.name)
+    sentence = f"The model repeats its call to {name}, which was already answered."
+    return _about(facts, "ungrounded", "unexpected_call", call, sentence)
+
+
 def _grounded(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
     """Without `expected`: the damage that a prompt without its tool results does."""
     if not calls or facts.arguments_are_confirmed or not facts.prompt_is_worth_a_look:
@@ -207,16 +228,12 @@ def _grounded(facts: Facts, calls: Sequence[Call]) -> Iterator[Problem]:
         return
     last = facts.request.messages[-1]
     if last.get("role") == "tool":
-        answered = not _ASKS_TO_RETRY.search(str(last.get("content")))
+        answered = _was_just_answered(facts)
     else:
         answered = flaw.kind == "results_dropped" and not _ASKS_FOR_REPEATS.search(facts.last_asked)
     for call in calls:
         if answered and facts.due is None and repeats_earlier(facts, call):
-            sentence = (
-                f"The model repeats its call to {facts.named(call.name)}, which was already"
-                " answered."
-            )
-            yield _about(facts, "ungrounded", "unexpected_call", call, sentence)
+            yield _repeat(facts, call)
         if flaw.kind == "results_dropped":
             for path, value in invented(facts, call, conversation(facts)):
                 if last.get("role") == "user" and not isinstance(value, str) and abs(value) < 100:
@@ -235,6 +252,7 @@ _CHECKS = (
     _obeys_request,
     _as_expected,
     _needed,
+    _not_forced_again,
     _grounded,
     _keeps_rules,
 )

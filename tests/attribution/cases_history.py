@@ -169,3 +169,32 @@ for mechanism, hint in [
         **made(("sow", {"day": "3 May"})),
         twin={"tool_error": None, **made(("sow", {"day": "2026-05-03"}))},
     )
+case(
+    "forced_call unexpected_call observed",
+    HERMES,
+    AFTER_PROBE,
+    TOOLS,
+    tool_choice="required",
+    **made(READ),
+    twin={"messages": [*AFTER_PROBE[:2], result("The probe is busy.")]},
+)
+SOUTH = ("read_probe", {"probe": "south-bench"})
+NEXT_BENCH = [*AFTER_PROBE, user("Now the bench opposite.")]
+case(
+    "history_dropped wrong_arguments inferred",
+    HERMES,
+    NEXT_BENCH,
+    TOOLS,
+    prompt=chatml(NEXT_BENCH, TOOLS).replace(hermes(*READ), ""),
+    due=[SOUTH],
+    **made(READ),
+    twin=made(SOUTH),
+)
+case(
+    "unknown_tool wrong_tool inferred",
+    HERMES,
+    ASK,
+    TOOLS,
+    **made(("Use this to set vent.", OPEN[1])),
+    twin=made(OPEN),
+)

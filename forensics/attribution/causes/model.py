@@ -58,7 +58,8 @@ def foreign_format(facts: Facts, problem: Problem) -> Diagnosis | None:
         'Show one call in the right format in the system prompt, or send `"tool_choice":'
         ' "required"`.'
     )
-    return _the_models(advice, *own)
+    # A prompt that shows no call at all may be why.
+    return _the_models(advice, *own, seen=facts.taught is not None)
 
 
 @mechanism("model", "vanished")

@@ -46,7 +46,7 @@ def _shows_same_json(instructions: str, call: str, served: tuple[Format, ...]) -
 def stale_tool_name(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The system prompt or the history names a tool that the request does not offer."""
     name, messages = problem.call.name if problem.call else "", facts.request.messages
-    if len(name) < 3:
+    if len(name) < 3 or " " in name:  # a phrase is a description, and was never a tool's name
         return None
     places = {"the system prompt": "\n".join(said_by(messages, "system", "developer"))}
     for tool in facts.tools.tools.values() if facts.tools else ():

@@ -160,8 +160,9 @@ def history_dropped(facts: Facts, problem: Problem) -> Diagnosis | None:
     if flaw.kind != "calls_dropped":
         # Any choice may hang on a lost instruction; how a call is written does not.
         return None if problem.kind == "malformed" else blame(facts, flaw, advice, seen=False)
-    if problem.kind != "different" and repeats_earlier(facts, problem.call):
-        return blame(facts, flaw, advice, "The output makes that call again.")
+    if repeats_earlier(facts, problem.call):
+        link = "The output makes that call again."
+        return blame(facts, flaw, advice, link, seen=problem.kind != "different")
     lost = [call for call in earlier_calls(facts.request.messages) if call.name in flaw.subjects]
     if problem.kind == "different":
         held = as_json([call.arguments for call in lost])

@@ -19,6 +19,7 @@ _NAMES_THE_TEMPLATE = any_of(
 )
 _SOUNDS_LIKE_A_TEMPLATE = any_of(
     # What Jinja and its ports raise.
+    r"parameter '\w+' was not provided",
     r"UndefinedError|is undefined|object'? has no (?:attribute|element)",
     r"unsupported operand type|(?:string|list) indices must be|unhashable type",
     r"item pairs from a mapping|can only concatenate",
