@@ -9,8 +9,13 @@ from forensics.store.database import Connection, rows
 # A handful of requests never condemns a model.
 ENOUGH_EXCHANGES, ENOUGH_FAILURES = 50, 5
 
+# A rate counts only where there is something to judge, or plain chat would dilute it.
 _PER_MODEL = """
-    SELECT coalesce(model, 'unknown model') AS model, count(*) FILTER (outcome <> 'request_error') AS answered,
+    SELECT coalesce(model, 'unknown model') AS model,
+        count(*) FILTER (
+            outcome <> 'request_error' AND (holds.response OR holds.raw_output)
+            AND (outcome <> 'ok' OR attempted_calls > 0 OR delivered_calls > 0 OR holds.expected)
+        ) AS judged,
         count(*) FILTER (cause = 'model' OR list_contains(also, 'model')) AS own,
         count(*) FILTER (cause <> 'model' AND list_contains(also, 'model')) AS behind,
         count(*) FILTER (cause = 'model' AND confidence <> 'inferred') AS surely_own,
@@ -19,8 +24,7 @@ _PER_MODEL = """
             AND remedy <> 'none_known') AS fixable,
         count(*) FILTER (cause = 'undetermined') AS undetermined,
         count(*) FILTER (holds.expected
-            OR exchange IN (SELECT exchange FROM reviews)) AS meaning_checked,
-        count(*) FILTER ((holds.response OR holds.raw_output)) AS with_output
+            OR exchange IN (SELECT exchange FROM reviews)) AS meaning_checked
     FROM verdicts JOIN (SELECT exchange, holds FROM exchanges) USING (exchange)
     GROUP BY ALL ORDER BY count(*) DESC, 1
 """
@@ -34,18 +38,18 @@ def decide(connection: Connection, findings: list[Finding], target: float) -> li
 
 
 def _decide(row: Json, findings: list[Finding], target: float) -> Decision:
-    own = Rate(row["own"], max(row["own"], min(row["answered"], row["with_output"])))
+    own = Rate(row["own"], max(row["own"], row["judged"]))
     at_worst = Rate(min(own.total, own.count + row["undetermined"]), own.total)
     enough = own.total >= ENOUGH_EXCHANGES and own.count >= ENOUGH_FAILURES
     above, below = enough and own.interval[0] > target, at_worst.interval[1] <= target
     standing = "above" if above else "within" if below else "not clearly above or within"
-    behind = f", with {row['behind']:,} behind another fault," if row["behind"] else ""
+    behind = f", counting {row['behind']:,} behind another fault" if row["behind"] else ""
     reason = (
-        f"The model's own failures{behind} are {own}, {standing} your tolerance of"
-        f" {percent(target)}."
+        f"Of the exchanges with a call to judge, the model fails {own}{behind}, which is {standing}"
+        f" your tolerance of {percent(target)}."
     )
     if not own.total:
-        reason = "The log holds no output of this model."
+        reason = "The log holds no tool call of this model."
     choice: Choice
     if above and own.count > row["fixable"]:
         choice, step = "trial another model", _trial_step(row)
@@ -90,13 +94,13 @@ def _fix_step(findings: list[Finding], is_above: bool) -> str:
 
 
 def _evidence_step(row: Json, target: float) -> str:
-    if not row["with_output"]:
-        return "Load a log that holds its responses."
+    if not row["judged"] and not row["undetermined"]:
+        return "Load traffic in which it calls tools, with the responses."
     if row["undetermined"] > row["own"]:
         failures = count(row["undetermined"], "failure")
         return f"Log the raw output: {failures} cannot be attributed without it."
     # With no failure in n, the interval ends at about 1.96 squared over n.
-    needed = count(max(round(3.85 / target), ENOUGH_EXCHANGES), "exchange")
+    needed = count(max(round(3.85 / target), ENOUGH_EXCHANGES), "such exchange")
     return (
         f"Load more traffic: it takes {needed} without a failure to show a rate within"
         f" {percent(target)}."

@@ -48,7 +48,7 @@ class Summary:
     def answer(self) -> str:
         """How the failures divide, in one sentence."""
         if not self.failures and not any(decision.own.total for decision in self.decisions):
-            return "This log holds no output, so nothing could be checked."
+            return "This log holds no tool call, so nothing could be checked."
         if not self.failures:
             return (
                 f"Nothing that this log can show went wrong in {count(self.exchanges, 'exchange')}."

@@ -9,7 +9,7 @@ from forensics.attribution.phrases import any_of
 from forensics.attribution.problem import Problem
 from forensics.attribution.silence import prevented_call, vanished_call
 from forensics.attribution.traces import passed_end_token
-from forensics.domain.quoting import quote
+from forensics.domain.quoting import quote, quote_span
 from forensics.domain.verdict import Evidence
 from forensics.domain.words import Outcome
 from forensics.formats.attempt import Attempt
@@ -116,7 +116,7 @@ def _with_sound_text(facts: Facts, delivery: Delivery) -> list[Problem | None]:
 
 def _malformed(facts: Facts, attempt: Attempt) -> Problem:
     defect = attempt.defects[0]
-    there = quote(facts.text[defect.start : defect.end], 60)
+    there = quote_span(facts.text, defect.start, defect.end, 60)
     subject = f"The call to {facts.named(attempt.name)}" if attempt.name else "The call"
     sentence = f"{subject} is malformed: {defect.message}, at {there}."
     if defect.kind in ("cut", "unclosed"):

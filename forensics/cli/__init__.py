@@ -20,7 +20,9 @@ def main() -> None:
             )
     try:
         app(prog_name="forensics")
-    except BrokenPipeError:
+    except SystemExit as stop:
+        if not isinstance(stop.__context__, BrokenPipeError):  # for which typer exits with 1
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ForensicsError, OSError) as error:
         from forensics.views.progress import tell

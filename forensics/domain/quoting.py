@@ -7,8 +7,9 @@ lets a reader tell the log's words from ours, and lets a report remove them all.
 import json
 import re
 
-from forensics.domain.secrets import mask
+from forensics.domain.secrets import mask, mask_in_place
 
+_LONGEST_SECRET = 2000
 _QUOTED = re.compile("«[^»]*»")
 _GUILLEMETS = str.maketrans("«»", "‹›")
 
@@ -21,6 +22,13 @@ def quote(value: object, limit: int = 80) -> str:
     if len(text) > limit:
         text = f"{text[: limit * 2 // 3]}…{text[-(limit // 3) :]}"
     return "«" + text.translate(_GUILLEMETS).replace("\n", "\\n") + "»"
+
+
+def quote_span(text: str, start: int, end: int, limit: int = 80) -> str:
+    """Part of a logged text. It may begin inside a secret, which only the whole shows."""
+    before = max(0, start - _LONGEST_SECRET)
+    masked = mask_in_place(text[before : end + _LONGEST_SECRET])
+    return quote(masked[max(0, start) - before : end - before], limit)
 
 
 def quote_value(value: object) -> str:

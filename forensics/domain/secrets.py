@@ -11,19 +11,22 @@ MASK = "[masked]"
 _NAME = r"""(?: api[-_ ]?key | authorization | cookie | password | passwd | secret(?:[-_]?key)?
               | (?:hf|access|auth|api|refresh|session|bearer)[-_]?token )"""
 _SECRET_KEY = re.compile(rf"{_NAME} s? (?:_hash)? $ | ^token$", re.IGNORECASE | re.VERBOSE)
+# A word also starts after an escape, such as the `\n` of a JSON string.
+_START = r"(?: \b | (?<=\\[nrt]) | (?<=\\u[0-9a-fA-F]{4}) )"
 # What a named group matches stays; the rest of the match is masked.
 _SECRET_TEXT = re.compile(
-    r"""\b(?:sk|pk|rk)[-_][\w-]{12,} | \bhf_\w{12,} | \bgh[pousr]_\w{16,} | \bgithub_pat_\w{16,}
-      | \bglpat-[\w-]{12,} | \bxox[abprs]-[\w-]{10,} | \b(?:AKIA|ASIA)[A-Z0-9]{12,} | \bAIza[\w-]{24,}
-      | \beyJ[\w-]{8,}\.[\w-]{8,}(?:\.[\w-]*)?
+    r"""START (?: (?:sk|pk|rk)[-_][\w-]{12,} | hf_\w{12,} | gh[pousr]_\w{16,} | github_pat_\w{16,}
+                | glpat-[\w-]{12,} | xox[abprs]-[\w-]{10,} | (?:AKIA|ASIA)[A-Z0-9]{12,} | AIza[\w-]{24,}
+                | eyJ[\w-]{8,}\.[\w-]{8,}(?:\.[\w-]*)? )
       | -----BEGIN[ ][A-Z ]*PRIVATE[ ]KEY----- [^-]* (?:-----END[ ][A-Z ]*PRIVATE[ ]KEY-----)?
-      | (?P<scheme> \b(?:Bearer|Basic)[ ] ) (?=[\w.~+/=-]*[\d=_-]) [\w.~+/=-]{8,}
+      | (?P<scheme> START (?:Bearer|Basic)[ ] ) (?=[\w.~+/=-]*[\d=_-]) [\w.~+/=-]{8,}
       | (?P<user> ://[^/\s:@]{1,100}: ) [^/\s@]{1,200} (?=@)
       | (?P<name> (?i:NAME) \\{0,3}["']? \s{0,3}[:=]\s{0,3} \[?\\{0,3}["']? (?:Bearer[ ]|Basic[ ])? )
         (?!None|null|\[masked) [^\s"'\\,;«»{}\[\]<>]{4,}
-    """.replace("NAME", _NAME),
-    re.VERBOSE,
+    """.replace("NAME", _NAME).replace("START", _START),
+    re.VERBOSE | re.ASCII,
 )
+_NAMED_IN_SENTENCE = re.compile(rf"{_NAME} s? [`»]", re.IGNORECASE | re.VERBOSE)
 # A conversation is evidence and is stored as it is. The views mask it.
 _CONVERSATION = {
     "messages", "tools", "functions", "choices", "expected", "response_format", "input",
@@ -34,6 +37,14 @@ _MAX_DEPTH = 8
 
 def mask(text: str) -> str:
     return _SECRET_TEXT.sub(lambda m: (m["scheme"] or m["user"] or m["name"] or "") + MASK, text)
+
+
+def mask_sentence(sentence: str) -> str:
+    """One of ours that names an argument such as `password` goes on to quote its value."""
+    if "«" in sentence and (found := _NAMED_IN_SENTENCE.search(sentence)):
+        rest = re.sub("«[^»]*»", f"«{MASK}»", sentence[found.end() :])
+        sentence = sentence[: found.end()] + rest
+    return mask(sentence)
 
 
 def mask_in_place(text: str) -> str:
@@ -56,7 +67,7 @@ def without_credentials(record: Json, depth: int = 0) -> Json:
             cleared[key] = value if isinstance(value, int | float) else MASK
         elif isinstance(value, dict) and depth < _MAX_DEPTH:
             cleared[key] = without_credentials(value, depth + 1)
-        elif holds == "address or headers" and isinstance(value, str):
+        elif isinstance(value, str) and (holds or (key == "name" and "://" in value)):
             cleared[key] = mask(value)
         elif holds == "address or headers" and isinstance(value, list):
             cleared[key] = [MASK if _SECRET_KEY.search(str(_header_name(h))) else h for h in value]

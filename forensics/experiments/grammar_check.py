@@ -15,7 +15,7 @@ from forensics.attribution.constraint import Level, level_in_force
 from forensics.attribution.facts import Facts
 from forensics.attribution.flags import TAGGED_PARSERS, constrain
 from forensics.domain.exchange import NO_PARSER, Call, Json
-from forensics.domain.quoting import code, quote
+from forensics.domain.quoting import as_json, code, quote_span
 from forensics.domain.values import Path, leaves
 from forensics.engines.grammars.backend import Backend
 from forensics.engines.grammars.layouts import LEVELS, Constraint, NoGrammar
@@ -171,9 +171,17 @@ class _Trial:
         """Delivered calls stand for the text, unless the parser may have changed them."""
         calls = self.facts.calls
         doubted = self.verdict["cause"] in ("parser", "undetermined")
-        if doubted or self.was_cut or not all(isinstance(call.arguments, dict) for call in calls):
+        if doubted or self.was_cut:
             return 0, None
-        return 0, self._written(calls)
+        if all(isinstance(call.arguments, dict) for call in calls):
+            return 0, self._written(calls)
+        if self.format.syntax.server_writes_json or not self.format.syntax.typed:
+            return 0, None
+        # Broken JSON reached the client as the model wrote it, and goes back in unquoted.
+        text = self._written(calls)
+        for call in (call for call in calls if not call.readable):
+            text = text.replace(as_json(call.arguments), call.arguments)
+        return 0, text
 
     def _written(self, calls: Sequence[Call]) -> str:
         return self.format.syntax.write(calls).removesuffix("<|call|>")
@@ -187,6 +195,7 @@ class _Trial:
         constraint = self.constraint.at(level)
         if (
             any(map(self._is_malformed, attempts))
+            or (self.is_rebuilt and not all(isinstance(call.arguments, dict) for call in calls))
             or any(call.name and call.name not in constraint.schemas for call in calls)
             or (constraint.must_call and not calls)
             or (constraint.single_call and len(calls) > 1)
@@ -245,8 +254,8 @@ class _Trial:
 
 
 def _refused_words(text: str, position: int) -> str:
-    refused = quote(text[position : position + 12]) if position < len(text) else "to end"
-    place = f"after {quote(text[max(0, position - 30) : position])}" if position else "at the start"
+    refused = quote_span(text, position, position + 12) if position < len(text) else "to end"
+    place = f"after {quote_span(text, position - 30, position)}" if position else "at the start"
     return f"The grammar refuses {refused} {place}."
 
 

@@ -128,7 +128,8 @@ class Trial:
                 " or a proxy or client changed the response."
             )
             return Conclusion(evidence, "inferred")
-        return self._without_reproducing(judged) if self._is_runnable else None
+        is_absent = self._is_runnable and self._engine is None
+        return self._without_reproducing(judged) if is_absent else None
 
     def _after_reproducing(self, engine: Engine, setup: Setup, judged: Judged) -> Conclusion:
         facts = self._facts
@@ -187,7 +188,7 @@ class Trial:
         return ""
 
     def _without_reproducing(self, judged: Judged) -> Conclusion | None:
-        """Other versions can still show that they deliver the text. That proves less."""
+        """The logged version is not installed. Newer ones can still show that they deliver it."""
         facts = self._facts
         if judged.remedy == "setting" or not facts.deployment.release:
             return None

@@ -11,7 +11,9 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
+from forensics.domain.quoting import as_json
 from forensics.domain.values import storable
+from forensics.formats.literals import PYTHON, LiteralError, read_value
 from forensics.readers.columns import from_row
 from forensics.readers.entry import Entry, as_object
 from forensics.readers.files import MAX_LINE_BYTES, Line, Unreadable
@@ -118,8 +120,19 @@ def _row(names: list[str], cells: list[str], exact: set[str]) -> dict[str, str]:
         # `none` is a value of these: no parser is configured, or no call is allowed.
         is_value = word == "none" and name.endswith(("_parser", "tool_choice"))
         if name and (is_value or word not in _NULLS):
-            row[name] = cell if name in exact else cell.strip()
+            row[name] = cell if name in exact else _as_json(name, cell.strip())
     return row
+
+
+def _as_json(name: str, cell: str) -> str:
+    """`DataFrame.to_csv` writes a dict as Python prints it. A model's own text is left alone."""
+    if not cell.startswith(("{'", "[{'")) or name.endswith(("content", "reasoning", "arguments")):
+        return cell
+    try:
+        value, end = read_value(cell, 0, PYTHON)
+    except LiteralError:
+        return cell
+    return as_json(value) if end == len(cell) else cell
 
 
 def read_parquet(path: Path, reader: ItemReader) -> Iterator[Entry]:

@@ -120,10 +120,10 @@ class Comparison:
 
     def report(self, path: str | Path, *, redact: bool = False) -> Path:
         """Write one self-contained HTML file. `redact` leaves out all logged conversation text."""
+        from forensics.views.html import checked_destination
         from forensics.views.pages.comparison import comparison_page
 
-        path = Path(path).expanduser()
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path = checked_destination(Path(path))
         path.write_text(comparison_page(self._compared, [], redact), "utf-8")
         return path
 

@@ -4,7 +4,7 @@ import re
 
 from forensics.domain.finding import Cost, Finding
 from forensics.domain.quoting import count, without_quotes
-from forensics.domain.secrets import mask
+from forensics.domain.secrets import mask_sentence
 
 # Control characters, and those that reorder or hide the text around them.
 _UNSAFE = re.compile(
@@ -31,7 +31,7 @@ def visible(text: str) -> str:
 
 def shown(text: object, redact: bool = False) -> str:
     sentence = "" if text is None else str(text)
-    return visible(mask(without_quotes(sentence) if redact else sentence))
+    return visible(mask_sentence(without_quotes(sentence) if redact else sentence))
 
 
 def shortened(text: str, limit: int) -> str:

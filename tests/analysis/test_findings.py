@@ -98,3 +98,14 @@ def test_arguments_of_the_wrong_type_are_refused_by_name(sample):
         sample.finding("1")
     with pytest.raises(forensics.ForensicsError, match="`target` is '1%'"):
         forensics.open(sample.path, target="1%")
+
+
+@pytest.mark.parametrize(
+    ("failing", "decision"), [(60, "trial another model"), (0, "not enough evidence")]
+)
+def test_plain_chat_does_not_dilute_the_models_rate(failing, decision):
+    answer = {"response": {"choices": [{"message": {"content": "Hello."}}]}, "raw_output": "Hello."}
+    chats = [traffic.record(n) | answer for n in range(100, 700)]
+    calls = [traffic.record(n, "model") for n in range(failing)]
+    (row,) = forensics.load([*chats, *calls], target=0.2).decisions().itertuples()
+    assert (row.decision, row.exchanges) == (decision, failing)

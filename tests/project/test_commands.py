@@ -1,11 +1,13 @@
 import csv
 import io
 import json
+import subprocess
+import sys
 
 import hostile
 import pytest
 import traffic
-from conftest import ROOT, run
+from conftest import ROOT, SAMPLE, run
 
 CONTRACT = {
     *("id", "deployment", "outcome", "level", "cause", "mechanism", "confidence", "evidence"),
@@ -76,3 +78,17 @@ def test_a_wrong_call_exits_2_and_names_the_remedy(arguments, remedy):
     done = run(*arguments, code=2, cwd=ROOT)
     assert remedy in done.stderr
     assert done.stdout == ""
+
+
+def test_a_pipe_that_closes_early_is_no_failure():
+    command = [sys.executable, "-m", "forensics", "verdicts", SAMPLE, "--format", "jsonl"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.stdout.close()
+    assert process.returncode == 0
+
+
+def test_the_gate_fails_on_a_run_that_was_cut_short(tmp_path):
+    whole = traffic.write(tmp_path / "whole.jsonl", range(4, 14))
+    short = traffic.write(tmp_path / "short.jsonl", range(4, 6))
+    assert "lacks 8" in run("compare", whole, short, "--max-regressions", 0, code=1).stderr

@@ -8,6 +8,7 @@ import lzma
 import duckdb
 import pandas as pd
 import pytest
+import traffic
 import zstandard
 from reader_samples import (
     BAD,
@@ -247,3 +248,10 @@ def test_a_deployment_file_fills_in_only_what_the_log_leaves_out(tmp_path):
 def test_a_wrong_deployment_file_names_its_fault(tmp_path, text, message):
     with pytest.raises(forensics.ForensicsError, match=message):
         forensics.load(RECORDS, deployment=write(tmp_path / "deployment.toml", text))
+
+
+def test_a_csv_that_pandas_wrote_from_dicts(tmp_path):
+    records = [traffic.record(n, traffic.cause_of(n), stream=False) for n in range(20)]
+    pd.DataFrame(records).to_csv(tmp_path / "log.csv")
+    causes = forensics.load(tmp_path / "log.csv").verdicts().cause
+    assert list(causes) == list(map(traffic.cause_of, range(20)))

@@ -1,7 +1,9 @@
+import json
 import re
 
 import hostile
 import pytest
+import traffic
 from conftest import run
 
 import forensics
@@ -64,6 +66,29 @@ def test_a_healthy_log_says_so(tmp_path):
 
 
 def test_it_never_overwrites_the_case(own_sample):
-    with pytest.raises(forensics.ForensicsError, match="case file itself"):
+    with pytest.raises(forensics.ForensicsError, match="exists and is not HTML"):
         own_sample.report(own_sample.path)
     assert len(own_sample) == 431
+
+
+def test_secrets_are_masked_after_an_escape_in_a_cut_and_under_their_name(tmp_path):
+    def calling(number, arguments, cut=None):
+        raw = f"<tool_call>\n{json.dumps({'name': 'search', 'arguments': arguments})}\n</tool_call>"
+        return traffic.record(number) | {
+            "raw_output": raw[:cut],
+            "response": None,
+            "deployment": {"name": f"d{number}"},
+        }
+
+    records = [
+        calling(1, {"query": "a", "limit": "key:\nghp_0123456789abcdefSECRET"}),
+        calling(2, {"query": "a", "limit": "키는ghp_0123456789abcdefSECRET"}),
+        calling(3, {"query": "sk-proj-0123456789abcdefghijklmnSECRET"}, cut=-16),
+        calling(4, {"query": "a", "password": "hunterSECRET"}),
+    ]
+    records[3]["expected"] = {
+        "calls": [{"name": "search", "arguments": {"query": "a", "password": "otherSECRET"}}]
+    }
+    page = report_of(records, tmp_path)
+    assert page.count('data-test="finding"') == 4
+    assert "SECRET" not in page

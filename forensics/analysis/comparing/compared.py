@@ -107,6 +107,11 @@ class Compared:
         overall = self.rows[-1].difference
         fixed, regressed = len(self.that("fixed")), len(self.that("regressed"))
         if self.is_paired and not fixed and not regressed:
+            if diverged := len(self.that("diverged")):
+                return (
+                    f"No exchange is known to have regressed, but in {count(diverged, 'pair')} the"
+                    " sides call different tools or none. Add `expected` to tell which is right."
+                )
             return "No exchange regressed, and none was fixed."
         if overall.is_clear:
             said = f"The candidate fails {'more' if overall.estimate > 0 else 'less'} often"

@@ -39,9 +39,10 @@ def _regressions(compared: Compared, limit: int) -> Check:
         return Check(REGRESSIONS, False, message)
     regressed = len(compared.that("regressed"))
     message = f"{regressed:,} of {count(len(compared.pairs), 'pair')} regressed"
-    # Both sides of a suite or a verifier's run get every request, so a gap is a run cut short.
+    # Where both sides were sent the same requests, a gap is a run cut short.
+    is_rerun = not compared.pairing.only_candidate
     skipped = sum(
-        not one.failed and (one.suite_id is not None or one.data_index is not None)
+        not one.failed and (is_rerun or one.suite_id is not None or one.data_index is not None)
         for one in compared.pairing.only_baseline
     )
     if skipped:

@@ -74,6 +74,8 @@ def _a_bug(
     """A fault in the parser's code: another version may fix it, or there is a way around it."""
     name = facts.deployment.tool_parser
     parser = f"the {code(name)} parser" if name and name != NO_PARSER else "the tool parser"
+    if slug == "swallowed_by_reasoning":
+        parser = "the reasoning parser"
     place = f"The fault is in {parser} of {engine_title(facts.deployment)}"
     if version := fixing_version(facts, problem, slug):
         fix = f"Upgrade to vLLM {version}, whose own code delivered such calls intact in our tests."

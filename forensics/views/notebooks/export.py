@@ -16,7 +16,7 @@ from nbconvert import HTMLExporter
 from traitlets.config import Config
 
 from forensics.domain.errors import BadArgument
-from forensics.views.html import asset, policy
+from forensics.views.html import asset, checked_destination, policy
 from forensics.views.notebooks.still_outputs import CHART_ATTRIBUTE, still_outputs
 from forensics.views.progress import progress_bar
 
@@ -24,8 +24,7 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 def export_notebook(path: Path, output: Path) -> Path:
-    if output.resolve() == path.resolve():
-        raise BadArgument(f"{output} is the notebook itself. Give another name after -o.")
+    output = checked_destination(output)
     notebook = _read(path)
     _run(notebook, path)
     saved = notebook.metadata.pop("widgets", {})
@@ -34,7 +33,6 @@ def export_notebook(path: Path, output: Path) -> Path:
         if cell.cell_type == "code":
             outputs = [still for one in cell.outputs for still in still_outputs(one, widgets)]
             cell.outputs = nbformat.from_dict(outputs)  # type: ignore[no-untyped-call]
-    output.parent.mkdir(parents=True, exist_ok=True)
     output.write_bytes(_as_html(notebook, path).encode(errors="replace"))
     return output
 

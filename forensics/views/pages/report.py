@@ -9,7 +9,6 @@ from markupsafe import Markup
 from forensics.analysis import breakdowns
 from forensics.analysis.summary import Summary
 from forensics.analysis.verdict_rows import Selection, verdict_rows
-from forensics.domain.errors import BadArgument
 from forensics.domain.version import __version__
 from forensics.experiments.matrix import MatrixResult, run_matrix, stored_matrix
 from forensics.store.database import Database
@@ -18,7 +17,7 @@ from forensics.views.charts import of_case as charts
 from forensics.views.charts.matrix import matrix_chart
 from forensics.views.charts.vega import svg
 from forensics.views.exchange_view import ExchangeView, view_exchange
-from forensics.views.html import asset, markup, page
+from forensics.views.html import asset, checked_destination, markup, page
 
 MAX_BYTES = 2_800_000
 IN_FULL = 40  # findings with examples; five times as many more get a line each
@@ -26,9 +25,7 @@ EXAMPLES = 2
 
 
 def write_report(database: Database, summary: Summary, path: Path, redact: bool) -> Path:
-    path = path.expanduser()
-    if path.resolve() == database.path:
-        raise BadArgument(f"{path} is the case file itself. Give the report another name.")
+    path = checked_destination(path)
     matrix = _matrix(database)
     figures = _figures(database, matrix)
     parts = {
@@ -44,7 +41,6 @@ def write_report(database: Database, summary: Summary, path: Path, redact: bool)
         content = page("Tool call report", body, [asset("report.js")]).encode()
         if len(content) <= MAX_BYTES:
             break
-    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
     return path
 

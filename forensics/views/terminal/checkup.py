@@ -33,6 +33,8 @@ def print_checkup(checkup: Checkup) -> None:
 def _print_format(out: Console, checkup: Checkup) -> None:
     if not checkup.format:
         none = "teaches no format of calls that we know, so no parser is known to read it"
+        if not any(check.kept for check in checkup.checks):
+            none = "cannot be used with tools"
         say(out, sentence(f"{checkup.template} {none}.", style="bold"))
         return
     teaches = f"{checkup.template} teaches {checkup.format_title} (`{checkup.format}`)."

@@ -15,8 +15,10 @@ _COLUMNS = (
     "broken",
     "unknown",
     "template_faults_removed",
+    "template_flaws",
     "parser_reads_template",
 )
+_IF_ANY = ("unknown", "template_flaws")
 _LEGEND = (
     "valid, fixed and broken come from re-parsing the logged text. A parser with no engine beside"
     " it is read without fault, so it shows what that flag can do at best. What another template"
@@ -25,8 +27,8 @@ _LEGEND = (
 
 
 def print_matrix(result: MatrixResult, format: str) -> None:
-    has_unknown = any(row["unknown"] for row in result.rows)
-    print_rows(result.rows, format, [name for name in _COLUMNS if name != "unknown" or has_unknown])
+    empty = [name for name in _IF_ANY if not any(row[name] for row in result.rows)]
+    print_rows(result.rows, format, [name for name in _COLUMNS if name not in empty])
     if format != "table":
         for deployment, lines in result.recommendations.items():
             tell(f"{deployment}: {' '.join(lines)}")
