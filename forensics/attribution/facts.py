@@ -14,7 +14,7 @@ from forensics.formats.attempt import Attempt, Schemas
 from forensics.formats.catalogue import Format
 from forensics.formats.identify import format_taught, formats_of_model, formats_of_parser
 from forensics.formats.reading import END_OF_TURN
-from forensics.schemas.tools import Toolset, toolset
+from forensics.schemas.tools import Toolset, offered_in, toolset
 from forensics.templates.declarations import declared_in
 from forensics.templates.flaw import Flaw, FlawKind
 from forensics.templates.probe import opens_thinking, probe
@@ -37,7 +37,7 @@ class Facts:
     def tools(self) -> Toolset | None:
         """The offered tools; from the prompt if the request was not logged."""
         if self.request.tools is not None:
-            return toolset(self.request.tools)
+            return offered_in(self.request)
         if self.logged_prompt and (not self.request.messages or "tools" in self.capture.lacks):
             return toolset(found) if (found := declared_in(self.logged_prompt)) else None
         return None

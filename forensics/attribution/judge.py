@@ -11,6 +11,7 @@ from forensics.attribution.order import MECHANISMS
 from forensics.attribution.problem import Problem
 from forensics.attribution.problems import Problems, find_problems
 from forensics.attribution.rules import Rule
+from forensics.attribution.skimming import skimmed
 from forensics.domain.exchange import Exchange, Response
 from forensics.domain.quoting import quote
 from forensics.domain.verdict import Evidence, Verdict
@@ -51,7 +52,12 @@ def _with_choice(exchange: Exchange, choice: Response) -> Exchange:
 
 
 def _judge(facts: Facts) -> Verdict:
+    if output := skimmed(facts):
+        facts.output = output
     problems = find_problems(facts)
+    if output and problems.found:
+        facts = Facts(facts.exchange, facts.rules)
+        problems = find_problems(facts)
     unseen = unseen_layers(facts)
     attempted = tuple(attempt.call for attempt in facts.attempts)
     all_attempts_known = facts.has_raw or (attempted and not facts.delivered)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, fields
 from enum import StrEnum
 from functools import wraps
@@ -116,9 +116,9 @@ class Loading:
     ] = None
 
     def case(self, paths: list[str] | None, db: Path | None = None, target: str = "1%") -> "Case":
-        from forensics import opening
-
         if not paths:
+            from forensics import opening
+
             if db is None:
                 raise BadArgument("Give the logs to read (PATH...), or a case file with --db FILE.")
             case = opening.open(db, target=share(target, "--target"))
@@ -131,7 +131,10 @@ class Loading:
         pairs = [one.partition("=") for one in self.columns or ()]
         if not all(key and column for key, _, column in pairs):
             raise BadArgument("Write each --map as KEY=COLUMN, such as --map request=payload.body.")
-        with _executor(self.scheduler) as executor:
+        workers = _dask(self.scheduler) if self.scheduler else _early_pool(paths, self.jobs)
+        with workers as executor:
+            from forensics import opening
+
             return opening.load(
                 *paths,
                 db=db,
@@ -153,11 +156,18 @@ def share(text: str, option: str) -> float:
         raise BadArgument(f"{option} is {text!r}; write it as 0.01 or 1%.") from None
 
 
+def _early_pool(paths: list[str], jobs: int | None) -> AbstractContextManager["Executor | None"]:
+    """For large files, workers start up while this process is still importing."""
+    from forensics.system.workers import process_pool, workers_for
+
+    workers = workers_for(sum(path.stat().st_size for path in map(Path, paths) if path.is_file()))
+    if workers < 2 or jobs == 1:
+        return nullcontext()
+    return process_pool(jobs or workers, "forensics.store.shards")
+
+
 @contextmanager
-def _executor(scheduler: str | None) -> Iterator["Executor | None"]:
-    if scheduler is None:
-        yield None
-        return
+def _dask(scheduler: str) -> Iterator["Executor"]:
     try:
         from distributed import Client
     except ImportError:

@@ -3,7 +3,10 @@
 import re
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Any
+
+from forensics.domain.values import encoded
 
 Json = dict[str, Any]
 
@@ -53,7 +56,7 @@ class Deployment:
         return (int(found[1]), int(found[2])) if found else None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Request:
     """A chat-completions request. `body` is all of it; the rest is read from there."""
 
@@ -70,6 +73,11 @@ class Request:
     @property
     def forced(self) -> bool:
         return self.tool_choice in ("required", "named")
+
+    @cached_property
+    def tools_json(self) -> bytes:
+        """By which a list of tools is recognised, so that it is prepared and stored once."""
+        return encoded(self.tools)
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ import re
 from forensics.domain.secrets import mask, mask_in_place
 
 _LONGEST_SECRET = 2000
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=str)
 _QUOTED = re.compile("«[^»]*»")
 _GUILLEMETS = str.maketrans("«»", "‹›")
 
@@ -42,7 +43,7 @@ def code(name: object) -> str:
 
 
 def as_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
+    return _ENCODER.encode(value)
 
 
 def without_quotes(sentence: str) -> str:

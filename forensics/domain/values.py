@@ -61,6 +61,13 @@ def decode(text: str) -> Any:
     return value
 
 
+def encoded(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except (TypeError, ValueError):  # a lone surrogate
+        return json.dumps(value, default=str).encode()
+
+
 def decoded_or(text: str, default: Any = None) -> Any:
     try:
         return decode(text)
@@ -84,6 +91,8 @@ def too_deep(value: Any, limit: int = MAX_DEPTH) -> bool:
 
 def same(left: Any, right: Any) -> bool:
     """Equal as JSON: 2 is 2.0, and `true` is not 1."""
+    if type(left) is str or left != right:
+        return bool(left == right)
     if isinstance(left, dict) and isinstance(right, dict):
         return left.keys() == right.keys() and all(same(v, right[k]) for k, v in left.items())
     if isinstance(left, list) and isinstance(right, list):

@@ -51,6 +51,11 @@ class Attempt:
     def call(self) -> Call:
         return Call(self.name or "", self.arguments, self.arguments is not None, self.id)
 
+    def spanning(self, start: int, end: int) -> "Attempt":
+        """`dataclasses.replace` would take a third of the time of reading a call."""
+        rest = (self.defects, self.id, self.spans, self.alternatives)
+        return Attempt(self.name, self.arguments, start, end, *rest)
+
     def has(self, *kinds: DefectKind) -> bool:
         return any(defect.kind in kinds for defect in self.defects)
 

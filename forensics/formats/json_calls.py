@@ -245,7 +245,10 @@ class NamedJson(Syntax):
         return rf"{loose(self.opening)}{not_typed}\s*[^\s<>\[]{{1,200}}\s*(?:{middle}){body}"
 
     def write_call(self, call: Call, index: int) -> str:
-        name = f"functions.{call.name}:{index}" if self.numbered else call.name
+        name = call.name
+        if self.numbered:
+            own = (call.id or "").removeprefix(f"functions.{name}:")
+            name = f"functions.{name}:{own if own.isdecimal() else index}"
         return self.opening + name + self.middle + as_json(call.arguments) + self.closing
 
     def read_call(self, text: str, start: int, schemas: Schemas) -> list[Attempt]:

@@ -132,7 +132,7 @@ class Syntax(ABC):
         if not calls:
             return self._empty_section(text, found, position) if opened else []
         if opened:
-            calls[0] = replace(calls[0], start=found.start())
+            calls[0] = calls[0].spanning(found.start(), calls[0].end)
         else:
             missing = f"the opening {code(opening)} is missing"
             calls[0] = calls[0].flawed("no_opener", found.start(), found.end(), missing)
@@ -170,7 +170,7 @@ def close(text: str, attempt: Attempt, closing: str) -> Attempt:
             return attempt.flawed("syntax", position, position + 1, "a brace too many follows")
         return attempt
     if text.startswith(closing, position):
-        return replace(attempt, end=position + len(closing))
+        return attempt.spanning(attempt.start, position + len(closing))
     if ends_within(text, position, closing):
         message = f"the text ends before {code(closing)}"
         attempt = replace(attempt, end=len(text))

@@ -101,17 +101,20 @@ def _shown(line: bytes) -> str:
     return mask(line[:2000].decode(errors="replace").strip())[:200]
 
 
+def _server_in(text: bytes) -> str | None:
+    return next((name for name, log in SERVERS.items() if log.signs.search(text)), None)
+
+
 def _layout(lines: list[Line], options: ReadOptions) -> str:
     text = b"".join(line for _, line in lines)
     is_array = _OPENS_AN_ARRAY.match(lines[0][1]) is not None
     is_document = is_array or lines[0][1].strip() == b"{"
     is_json = is_array or text.lstrip().startswith(b"{")
-    server = next((name for name, log in SERVERS.items() if log.signs.search(text)), None)
     if not is_json and tables.find_header(lines[:1], options.columns):
         return "csv"
-    if server and not is_json:  # a prompt in a server's log may have lines of JSON
+    if not is_json and (server := _server_in(text)):  # its prompts may have lines of JSON
         return server
-    if not is_document and (layout := _layout_of_lines(lines, options) or server):
+    if not is_document and (layout := _layout_of_lines(lines, options) or _server_in(text)):
         return layout
     if is_sse(text[:4000].decode(errors="replace")):
         return "events"

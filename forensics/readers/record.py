@@ -1,9 +1,11 @@
 """The native record: checking one, and turning it into an `Exchange`."""
 
+import json
 import re
 from dataclasses import fields, replace
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from typing import Any
 
 from forensics.domain.errors import BadRecord
@@ -20,7 +22,7 @@ from forensics.domain.exchange import (
 )
 from forensics.domain.messages import calls_of, reasoning_of, text_of
 from forensics.domain.quoting import as_json
-from forensics.domain.values import decoded_or
+from forensics.domain.values import decoded_or, encoded
 from forensics.formats.declared import json_type
 
 ESSENTIAL = ("request", "response", "error", "raw_output")
@@ -115,6 +117,12 @@ def _body(record: Json, key: str) -> Json:
 
 
 def to_deployment(given: Json) -> Deployment:
+    return _deployment(encoded(given))
+
+
+@lru_cache(maxsize=64)
+def _deployment(written: bytes) -> Deployment:
+    given: Json = json.loads(written)
     values: Json = {}
     for key, value in given.items():
         if key in ("generation_config", "special_tokens"):

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
-import msgspec
-
-from forensics.domain.exchange import Call
+from forensics.domain.exchange import Call, Request
+from forensics.domain.values import encoded
 from forensics.domain.verdict import Violation
 from forensics.schemas.validation import Checker
 
@@ -61,12 +60,13 @@ class Toolset:
 
 
 def toolset(definitions: list[Any]) -> Toolset:
-    try:
-        return _toolset(msgspec.json.encode(definitions))
-    except (TypeError, ValueError):  # a lone surrogate
-        return _toolset(json.dumps(definitions, default=str).encode())
+    return _toolset(encoded(definitions))
+
+
+def offered_in(request: Request) -> Toolset | None:
+    return None if request.tools is None else _toolset(request.tools_json)
 
 
 @lru_cache(maxsize=512)
-def _toolset(encoded: bytes) -> Toolset:
-    return Toolset(json.loads(encoded))
+def _toolset(definitions: bytes) -> Toolset:
+    return Toolset(json.loads(definitions))

@@ -1,7 +1,7 @@
 """A load: run the shards, and store all that they read in one transaction."""
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
@@ -18,10 +18,7 @@ from forensics.store.records import fetch_records, pages, rewrite
 from forensics.store.shards import Shard, run_shard, to_batches
 from forensics.store.spool import Spool
 from forensics.store.staging import stage
-from forensics.system.workers import can_travel, cores, in_order, process_pool
-
-# Below this, starting workers costs more than it saves.
-POOL_FROM_BYTES = 24 * 2**20
+from forensics.system.workers import can_travel, in_order, process_pool, workers_for
 
 Progress = Callable[[int, int], None]
 
@@ -70,15 +67,15 @@ def _read(
     executor: Executor | None,
     progress: Progress,
 ) -> None:
-    folder = None if executor else spool.folder  # the user's executor may be on other machines
+    is_local = executor is None or isinstance(executor, ProcessPoolExecutor)
+    folder = spool.folder if is_local else None
     parts = [(plan, start, end) for plan in plans for start, end in plan.ranges]
     shards = [Shard(plan.source, options, rules, start, end, folder) for plan, start, end in parts]
     total, done = sum((end or plan.size) - start for plan, start, end in parts), 0
-    workers = min(jobs or cores(), len(shards))
-    wants_pool = workers > 1 and (jobs or total >= POOL_FROM_BYTES)
+    workers = min(jobs or workers_for(total), len(shards))
     with ExitStack() as stack:
-        if executor is None and wants_pool and all(map(can_travel, rules)):
-            executor = stack.enter_context(process_pool(workers))
+        if executor is None and workers > 1 and all(map(can_travel, rules)):
+            executor = stack.enter_context(process_pool(workers, run_shard.__module__))
         results = in_order(executor, run_shard, shards)
         for (plan, start, end), result in zip(parts, results, strict=True):
             for batch in result.batches:

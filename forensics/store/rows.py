@@ -74,7 +74,7 @@ class Rows:
         """The key of the request's list of tools, and the names that it offers."""
         if not (tools := request.body.get("tools")):
             return None, toolset(request.tools or []).tools
-        key = digest(data := encode(tools))
+        key = digest(data := request.tools_json)
         if key not in self._names:
             self._names[key] = toolset(tools).tools
             self.write("tool_lists", {"tools_key": key, "body": data.decode()})

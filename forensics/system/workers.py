@@ -1,6 +1,5 @@
 """A pool of worker processes that is safe to start from a script, a notebook or a thread."""
 
-import gc
 import multiprocessing
 import os
 import sys
@@ -9,18 +8,26 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
+from importlib import import_module
 from typing import TypeVar
 
 MAX_RUNNING = 128
+# For less log than this, starting a worker costs more than it saves.
+BYTES_FOR_A_WORKER = 12 * 2**20
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 
 @contextmanager
-def process_pool(workers: int) -> Iterator[Executor]:
-    """Workers are spawned, never forked: DuckDB and Jupyter run threads, and Windows cannot fork."""
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _collect_seldom)
+def process_pool(workers: int, module: str) -> Iterator[Executor]:
+    """Workers that import `module` at once.
+
+    They are spawned, never forked: DuckDB and Jupyter run threads, and Windows cannot fork.
+    """
+    pool = ProcessPoolExecutor(
+        workers, multiprocessing.get_context("spawn"), import_module, (module,)
+    )
     # A spawned worker runs the caller's script again unless it finds no main module to import.
     main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
     try:
@@ -34,14 +41,10 @@ def process_pool(workers: int) -> Iterator[Executor]:
         pool.shutdown(cancel_futures=True)
 
 
-def _collect_seldom() -> None:
-    """Decoding JSON makes many containers and no cycles, so most collections find nothing."""
-    gc.set_threshold(100_000)
-
-
-def cores() -> int:
-    """Those that this process may use, which in a container are fewer than the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def workers_for(size: int) -> int:
+    """At most the cores that this process may use, which in a container are not the machine's."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, size // BYTES_FOR_A_WORKER)
 
 
 def can_travel(function: object) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from forensics.domain.exchange import Call, Request
-from forensics.domain.messages import calls_of, earlier_calls, reasoning_of, said_by, text_of
+from forensics.domain.messages import calls_of, reasoning_of, said_by, text_of
 from forensics.domain.quoting import as_json, code, count, listed, quote
 from forensics.domain.values import decoded_or, leaves
 from forensics.formats.reading import END_OF_TURN
@@ -45,7 +45,8 @@ class _Audit:
         self.request, self.prompt, self.tools = request, prompt, tools
         self.texts = [text_of(message.get("content")) for message in request.messages]
         self.said = "\n".join(self.texts)
-        self.calls = list(earlier_calls(request.messages))
+        self.turns = [calls_of(one) for one in request.messages if one.get("role") == "assistant"]
+        self.calls = [call for turn in self.turns for call in turn]
 
     def flaws(self) -> Iterator[Flaw]:
         yield from self._tools()
@@ -157,8 +158,8 @@ class _Audit:
 
     def _lost_parallel_calls(self) -> list[str]:
         """Some templates print only the first call of a message. The latest such message tells."""
-        for message in reversed(self.request.messages if len(self.calls) > 1 else ()):
-            if later := [call for call in calls_of(message)[1:] if _plain_values(call)]:
+        for turn in reversed(self.turns):
+            if later := [call for call in turn[1:] if _plain_values(call)]:
                 lost = (call.name for call in later if not self._shows_arguments(call))
                 return list(dict.fromkeys(lost))
         return []

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 
 import pytest
 from completions_server import serving
@@ -293,7 +294,11 @@ def test_an_interrupt_does_not_wait_for_the_server_and_keeps_what_came(tmp_path)
             write(tmp_path, [CUT]),
             *options,
         ]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        # A suite that runs in the background would pass on its deafness to Ctrl-C.
+        listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        with subprocess.Popen(
+            command, stderr=subprocess.PIPE, text=True, preexec_fn=listen
+        ) as process:
             while len(server.bodies) < 3 and process.poll() is None:
                 time.sleep(0.05)
             process.send_signal(signal.SIGINT)

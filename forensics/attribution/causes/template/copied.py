@@ -87,7 +87,9 @@ def misprinted_call_copied(facts: Facts, problem: Problem) -> Diagnosis | None:
         if flaw := facts.flaw("arguments_as_repr"):
             advice = "Print `arguments | tojson`."
             return blame(facts, flaw, advice, "The output uses single quotes too.")
-    if problem.is_cut or not facts.prompt:
+    if problem.is_cut or not (_own_faults(facts, problem) or _strays(facts, problem)):
+        return None
+    if not facts.prompt:
         return None
     if not (model := _misprint(facts, problem, facts.prompt.text)):
         return None
@@ -109,10 +111,7 @@ def _misprint(facts: Facts, problem: Problem, prompt: str) -> Attempt | None:
     earlier = list(earlier_calls(facts.request.messages))
     if not facts.format or not all(isinstance(call.arguments, dict) for call in earlier):
         return None
-    faults = _faults(problem.attempt, facts.text) if problem.attempt else set()
-    arguments = problem.call.arguments if problem.call else None
-    # Keys that no earlier call had in the request, such as a wrapper around the real ones.
-    strays = set(arguments) if isinstance(arguments, dict) else set()
+    faults, strays = _own_faults(facts, problem), _strays(facts, problem)
     strays -= {key for call in earlier for key in call.arguments}
     for printed in facts.format.syntax.scan(prompt, 0, facts.schemas):
         text = prompt[printed.start : printed.end]
@@ -127,6 +126,22 @@ def _misprint(facts: Facts, problem: Problem, prompt: str) -> Attempt | None:
         if is_model and text[:60] not in conversation(facts):
             return printed
     return None
+
+
+def _strays(facts: Facts, problem: Problem) -> set[str]:
+    """The call's keys that its tool does not declare, or that may wrap the real arguments."""
+    if not problem.call or not isinstance(problem.call.arguments, dict):
+        return set()
+    declared = as_json((facts.schemas or {}).get(problem.call.name))
+    return {
+        key
+        for key, value in problem.call.arguments.items()
+        if isinstance(value, dict) or f"{as_json(key)}:" not in declared
+    }
+
+
+def _own_faults(facts: Facts, problem: Problem) -> set[tuple[str, str]]:
+    return _faults(problem.attempt, facts.text) if problem.attempt else set()
 
 
 def _faults(attempt: Attempt, text: str) -> set[tuple[str, str]]:

@@ -15,6 +15,7 @@ from forensics.domain.quoting import as_json, quote
 _ADVICE = "Make the template print earlier calls exactly as the model must write them."
 _PYTHON_CONTAINER = re.compile(r"[\[{]'")
 _PYTHON_WORD = re.compile(r"\b(?:None|True|False)\b")
+_ADDED_QUOTE = re.compile(r'"\\"')
 _FRAME = 40
 
 
@@ -39,7 +40,7 @@ def _is_own_format(facts: Facts) -> bool:
 @mechanism("template", "schema", "different", "altered")
 def history_arguments_changed(facts: Facts, problem: Problem) -> Diagnosis | None:
     """The prompt changes the arguments of earlier calls, and the model's call has that change."""
-    if not facts.prompt or not facts.format or not problem.call:
+    if not facts.format or not _looks_changed(facts, problem) or not facts.prompt:
         return None
     for earlier, printed in printed_calls(facts, facts.format):
         if not isinstance(earlier.arguments, dict) or not isinstance(printed.arguments, dict):
@@ -53,6 +54,15 @@ def history_arguments_changed(facts: Facts, problem: Problem) -> Diagnosis | Non
             seen = facts.prompt_was_logged and problem.kind != "altered"
             return mend(facts, _ADVICE, [evidence], seen)
     return None
+
+
+def _looks_changed(facts: Facts, problem: Problem) -> bool:
+    """Whether the output has a sign of any such change, without which no prompt need be read."""
+    if not problem.call:
+        return False
+    texts = [facts.text, *(as_json(call.arguments) for call in (problem.call, *facts.calls))]
+    signs = (_PYTHON_CONTAINER, _PYTHON_WORD, _ADDED_QUOTE)
+    return not problem.call.arguments or any(sign.search(text) for sign in signs for text in texts)
 
 
 def _shared_change(problem: Problem, sent: dict[str, object], shown: dict[str, object]) -> str:
