@@ -36,7 +36,7 @@ class Batch:
 
 
 def packed(rows: Rows, records: int) -> Batch:
-    compress = zstandard.ZstdCompressor(level=-1).compress
+    compress = zstandard.ZstdCompressor(level=-5).compress
     return Batch(
         {table: compress(b"\n".join(lines)) for table, lines in rows.tables.items()},
         rows.deployments,

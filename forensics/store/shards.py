@@ -15,7 +15,7 @@ from forensics.store.batches import Batch, packed
 from forensics.store.encoding import digest, encode
 from forensics.store.rows import Rows
 
-SHARD_BYTES = 8 * 2**20
+SHARD_BYTES = 12 * 2**20
 _BATCH_BYTES = 32 * 2**20
 MAX_REJECTED_TEXT = 2**20
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from forensics.domain.exchange import Call, Request
 from forensics.domain.messages import calls_of, reasoning_of, said_by, text_of
@@ -91,13 +91,18 @@ class _Audit:
 
     @cached_property
     def _declared(self) -> set[str]:
-        offered = self.tools.tools.values() if self.tools else ()
-        return {tool.name for tool in offered if self._is_declared(tool)}
+        if not self.tools:
+            return set()
+        # The part before the first user's message is the same in request after request.
+        first = next(iter(self._indices_of("user")), 0)
+        start = self.texts[first].strip()[:200] if self.texts else ""
+        head = self.prompt[: max(0, self.prompt.find(start))]
+        plainly = _described_in(head, "\n".join(self.texts[:first]), self.tools)
+        offered = self.tools.tools.values()
+        return {tool.name for tool in offered if tool.name in plainly or self._is_declared(tool)}
 
     def _is_declared(self, tool: Tool) -> bool:
-        description = tool.description.strip().partition("\n")[0][:40]
-        telling = len(description) > 8 and description not in self.said
-        if telling and shows(self.prompt, description):
+        if _describes(self.prompt, self.said, tool):
             return True
         # The name also stands in messages and earlier calls, which declare nothing.
         mentions = self.said.count(tool.name) + sum(call.name == tool.name for call in self.calls)
@@ -253,6 +258,16 @@ class _Audit:
                 sentence = f"lacks the thinking of the current turn: {quote(thought)}"
                 yield Flaw("thinking_stripped", sentence)
                 return
+
+
+def _describes(prompt: str, said: str, tool: Tool) -> bool:
+    description = tool.description.strip().partition("\n")[0][:40]
+    return len(description) > 8 and description not in said and shows(prompt, description)
+
+
+@lru_cache(maxsize=128)
+def _described_in(prompt: str, said: str, tools: Toolset) -> frozenset[str]:
+    return frozenset(name for name, tool in tools.tools.items() if _describes(prompt, said, tool))
 
 
 def _plain_values(call: Call) -> list[str]:
