@@ -107,11 +107,15 @@ class Spool:
                SELECT key, file, line, kind, digest, occurrence FROM fresh ORDER BY key""")
         added = int(scalar(connection, "SELECT count(*) FROM fresh"))
         if added:
+            # Joined as written, the spool streams through in its order. Left to choose, DuckDB
+            # would hash all of it, and rows out of order compress badly and are slow to find.
+            connection.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
             for table in (name for name in OWN_TABLES if name in self._files):
                 connection.execute(f"""INSERT INTO {table} SELECT key, s.* EXCLUDE (exchange, batch)
                         FROM {self._scan(connection, table)} s
                         JOIN (SELECT batch, exchange, key FROM fresh) USING (batch, exchange)""")
             self._insert_shared(connection)
+            connection.execute("RESET disabled_optimizers")
         return added
 
     def replace(self, connection: Connection) -> None:
