@@ -43,10 +43,10 @@ def _decide(row: Json, findings: list[Finding], target: float) -> Decision:
     enough = own.total >= ENOUGH_EXCHANGES and own.count >= ENOUGH_FAILURES
     above, below = enough and own.interval[0] > target, at_worst.interval[1] <= target
     standing = "above" if above else "within" if below else "not clearly above or within"
-    behind = f", counting {row['behind']:,} behind another fault" if row["behind"] else ""
+    behind = f", with {row['behind']:,} of them behind another fault" if row["behind"] else ""
     reason = (
-        f"Of the exchanges with a call to judge, the model fails {own}{behind}, which is {standing}"
-        f" your tolerance of {percent(target)}."
+        f"Where there was a call to judge, the model's own failures are {own}, {standing} your"
+        f" tolerance of {percent(target)}{behind}."
     )
     if not own.total:
         reason = "The log holds no tool call of this model."
@@ -89,7 +89,7 @@ def _fix_step(findings: list[Finding], is_above: bool) -> str:
     if first := next(fixable, None):
         step = f"Start with finding {first.rank}, on {first.deployment}"
     if is_above:
-        step += ", and plan a trial of another model too, since no fix removes the model's own"
+        step += ", and plan a trial of another model too"
     return f"{step}."
 
 
