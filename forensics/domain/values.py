@@ -75,6 +75,17 @@ def decoded_or(text: str, default: Any = None) -> Any:
         return default
 
 
+def fails_for_depth(text: str) -> bool:
+    """Whether `decode` refuses this text for its depth alone. One that runs away never closes."""
+    try:
+        value = json.loads(text)
+    except RecursionError:
+        return text.count("[") + text.count("{") == text.count("]") + text.count("}")
+    except ValueError:
+        return False
+    return isinstance(value, dict | list) and too_deep(value)
+
+
 def too_deep(value: Any, limit: int = MAX_DEPTH) -> bool:
     level = [value]
     for _ in range(limit):

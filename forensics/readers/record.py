@@ -22,7 +22,7 @@ from forensics.domain.exchange import (
 )
 from forensics.domain.messages import calls_of, reasoning_of, text_of
 from forensics.domain.quoting import as_json
-from forensics.domain.values import decoded_or, encoded
+from forensics.domain.values import MAX_DEPTH, decoded_or, encoded, fails_for_depth
 from forensics.formats.declared import json_type
 
 ESSENTIAL = ("request", "response", "error", "raw_output")
@@ -183,11 +183,14 @@ def _choice(choice: Json, usage: Json) -> Response:
     message = checked(choice, "message", dict, "response.choices[].")
     message = message or {"content": choice.get("text")}
     _objects(message, "tool_calls", "response.choices[].message.")
+    calls = calls_of(message)
+    if any(not call.readable and fails_for_depth(call.arguments) for call in calls):
+        raise BadRecord(f"a call's arguments are nested more than {MAX_DEPTH} deep, past our limit")
     stop = choice.get("stop_reason", choice.get("matched_stop"))
     return Response(
         content=text_of(message.get("content")),
         reasoning=reasoning_of(message),
-        calls=calls_of(message),
+        calls=calls,
         finish_reason=_text(choice.get("finish_reason")),
         stop_reason=stop if isinstance(stop, str | int) else None,
         prompt_tokens=whole_number(usage.get("prompt_tokens")) or None,

@@ -14,6 +14,7 @@ from forensics.views.text import shown, visible
 Piece = tuple[str, str]
 HIDDEN = "…"
 
+_LEAD = 500  # so that a defect is in sight, even after long thinking
 _MARGIN = 4000  # a secret that begins this far before the excerpt is still recognised
 _DIFF_KINDS = {"-": "removed", "+": "added", "@": "gap"}
 
@@ -24,7 +25,7 @@ def excerpt(
     """At most `limit` characters: around the first of the sorted `spans`, or from one end."""
     start = len(text) - limit if from_end else 0
     if spans:
-        start = min(spans[0][0] - limit // 3, len(text) - limit)
+        start = spans[0][0] - min(limit // 3, _LEAD)
     start = max(0, start)
     end = min(len(text), start + limit)
     offset = max(0, start - _MARGIN)

@@ -151,3 +151,14 @@ def test_what_a_rule_found_survives_a_later_load_that_joins_more_to_it(tmp_path)
     assert case.show("r1").verdict["outcome"] == "wrong_arguments"
     case.rejudge()
     assert case.show("r1").verdict["outcome"] == "ok"
+
+
+@pytest.mark.parametrize("depth", [200, 5000])
+def test_arguments_past_our_own_limit_are_refused_and_blamed_on_nobody(depth):
+    deep, runaway = traffic.record(1), traffic.record(2)
+    for record, closing in ((deep, "]" * depth + "}"), (runaway, "")):
+        (call,) = record["response"]["choices"][0]["message"]["tool_calls"]
+        call["function"]["arguments"] = '{"query": ' + "[" * depth + closing
+    case = forensics.load([deep, runaway])
+    assert list(case.verdicts().id) == ["r2"]
+    assert "nested more than 100" in case.sql("FROM rejected_lines").reason[0]

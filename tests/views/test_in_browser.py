@@ -98,7 +98,8 @@ def test_an_analyst_runs_the_notebook_clicks_a_bar_and_overrules(page, lab, tmp_
     page.get_by_role("button", name="Overrule").click()
     expect(detail).to_contain_text("the analyst's verdict")
     expect(detail.locator("[data-test=note]")).to_contain_text(hostile.PLANTED)
-    expect(page.locator("[data-pick^='parse_failure, template']")).to_be_visible()
+    page.locator("[data-pick^='parse_failure, template']").click()  # on the number in its middle
+    expect(rows).to_contain_text(["analyst"])
     stored = forensics.open(tmp_path / "case.duckdb").show(2).verdict
     assert (stored["cause"], stored["decided_by"]) == ("template", "analyst")
 

@@ -26,7 +26,7 @@ EXAMPLES = 2
 
 def write_report(database: Database, summary: Summary, path: Path, redact: bool) -> Path:
     path = checked_destination(path)
-    matrix = _matrix(database)
+    matrix = _matrix(database, summary.exchanges)
     figures = _figures(database, matrix)
     parts = {
         "summary": summary,
@@ -45,10 +45,11 @@ def write_report(database: Database, summary: Summary, path: Path, redact: bool)
     return path
 
 
-def _matrix(database: Database) -> MatrixResult:
-    """The last one that the analyst ran. Else a smaller one, which is not stored."""
+def _matrix(database: Database, exchanges: int) -> MatrixResult:
+    """The last one that the analyst ran. Else one that is not stored, and for a large case smaller."""
+    share = 1.0 if exchanges <= 2000 else 0.2
     result = stored_matrix(database) or run_matrix(
-        database, store=False, share=0.2, busiest=breakdowns.MAX_DEPLOYMENTS
+        database, store=False, share=share, busiest=breakdowns.MAX_DEPLOYMENTS
     )
     shown = list(result.recommendations)[: breakdowns.MAX_DEPLOYMENTS]
     return MatrixResult(
