@@ -11,6 +11,7 @@ from forensics.domain.quoting import as_json
 from forensics.experiments.suites.drafting import draft, finding_name
 from forensics.experiments.suites.file import is_unconfirmed
 from forensics.store.database import Database
+from forensics.store.notes import offered_tools
 from forensics.store.records import each_record
 
 # A few thousand, the same on every run, taken in turns from each tool and stage of a conversation.
@@ -51,7 +52,7 @@ class Built:
 def build_suite(database: Database, kept: list[Json], size: int, risky: Collection[str]) -> Built:
     """`kept` is what the suite holds already. It stays as it is, and only what it lacks is added."""
     marked = {row["tool"] for row in database.query("FROM state_changing_tools")}
-    drafts = _Drafts(database, {*risky, *marked}, kept)
+    drafts = _Drafts(database, {*offered_tools(database, risky), *marked}, kept)
     built = Built(drafts.records, len(kept))
     options: dict[str, list[Json]] = defaultdict(list)
     for record in drafts.of(_FAILED):

@@ -49,17 +49,21 @@ def forget_review(database: Database, exchange: int) -> None:
         connection.execute("DELETE FROM reviews WHERE exchange = ?", [exchange])
 
 
+def offered_tools(database: Database, names: Iterable[str]) -> list[str]:
+    """The names, once it is sure that none is misspelt."""
+    names = list(names)
+    known = {row["name"] for row in database.query("SELECT DISTINCT name FROM tools")}
+    if unknown := sorted(set(names) - known):
+        raise BadArgument(
+            f"No request in this case offers {unknown[0]!r}. See `SELECT DISTINCT name FROM tools`."
+        )
+    return names
+
+
 def mark_state_changing(database: Database, tools: Iterable[str]) -> None:
+    names = offered_tools(database, tools)
     with database.writing() as connection:
-        known = {
-            name for (name,) in connection.execute("SELECT DISTINCT name FROM tools").fetchall()
-        }
-        if unknown := sorted(set(tools := list(tools)) - known):
-            raise BadArgument(
-                f"No request in this case offers {unknown[0]!r}. See `SELECT DISTINCT name FROM"
-                " tools`."
-            )
         connection.execute("DELETE FROM state_changing_tools")
         connection.execute(
-            "INSERT INTO state_changing_tools SELECT DISTINCT unnest(?::VARCHAR[])", [tools]
+            "INSERT INTO state_changing_tools SELECT DISTINCT unnest(?::VARCHAR[])", [names]
         )

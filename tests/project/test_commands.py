@@ -68,6 +68,7 @@ def test_escape_codes_and_formulas_stay_text(tmp_path):
     ("arguments", "remedy"),
     [
         (["analyze"], "PATH"),
+        (["suite", "build", "sample_logs", "--risky", "isue_refund"], "'isue_refund'"),
         (["analyze", "absent.jsonl"], "absent.jsonl"),
         (["verdicts", "--db", "absent.duckdb"], "forensics analyze"),
         (["analyze", "sample_logs", "--target", "often"], "0.01 or 1%"),
