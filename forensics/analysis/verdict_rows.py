@@ -1,7 +1,7 @@
 """Verdicts as rows: all of them for export, or a filtered page for the explorer."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from forensics.domain.exchange import Json
 from forensics.readers.entry import parse_json
 from forensics.store.database import Connection, Database, rows, scalar
+from forensics.store.records import each_record
 
 COLUMNS = (
     "id", "deployment", "outcome", "level", "cause", "mechanism", "confidence", "evidence", "fix",
@@ -70,6 +71,13 @@ def verdict_rows(database: Database, selection: Selection = EVERYTHING) -> Itera
         with database.reading() as connection:
             page = _with_calls(connection, selection, f"exchange BETWEEN {first} AND {last}")
         yield from ({column: row[column] for column in COLUMNS} for row in page)
+
+
+def with_verdicts(database: Database, keys: Sequence[int]) -> Iterator[tuple[Json, Json]]:
+    """Each of these exchanges as its record and the verdict that stands."""
+    found = verdict_rows(database, Selection(exchanges=tuple(keys)))
+    verdicts = {row["exchange"]: row for row in found}
+    return ((record, verdicts[key]) for key, record in each_record(database, keys))
 
 
 def _spans(database: Database, selection: Selection) -> list[tuple[int, int]]:

@@ -20,9 +20,12 @@ def quote(value: object, limit: int = 80) -> str:
     text = value if isinstance(value, str) else as_json(value)
     # Before the cut, which would leave the end of a key that no pattern knows.
     text = mask(text if len(text) < 4000 else text[:2000] + text[-2000:])
-    if len(text) > limit:
-        text = f"{text[: limit * 2 // 3]}…{text[-(limit // 3) :]}"
-    return "«" + text.translate(_GUILLEMETS).replace("\n", "\\n") + "»"
+    return "«" + shortened(text, limit).translate(_GUILLEMETS).replace("\n", "\\n") + "»"
+
+
+def shortened(text: str, limit: int) -> str:
+    """Both ends stay, since texts often differ only at the end."""
+    return text if len(text) <= limit else f"{text[: limit * 2 // 3]}…{text[-(limit // 3) :]}"
 
 
 def quote_span(text: str, start: int, end: int, limit: int = 80) -> str:

@@ -2,10 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from forensics.analysis.verdict_rows import Selection, verdict_rows
+from forensics.analysis.verdict_rows import with_verdicts
 from forensics.domain.errors import BadArgument
 from forensics.store.database import Database
-from forensics.store.records import each_record
 
 if TYPE_CHECKING:
     from forensics.views.exchange_view import ExchangeView
@@ -16,8 +15,7 @@ class StoredExchange:
     """One exchange: its native `record`, and the `verdict` that stands."""
 
     def __init__(self, database: Database, key: int) -> None:
-        ((_, self.record),) = each_record(database, [key])
-        (self.verdict,) = verdict_rows(database, Selection(exchanges=(key,)))
+        ((self.record, self.verdict),) = with_verdicts(database, [key])
 
     def _view(self) -> "ExchangeView":
         from forensics.views.exchange_view import view_exchange

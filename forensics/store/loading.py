@@ -26,7 +26,6 @@ Progress = Callable[[int, int], None]
 @dataclass
 class LoadReport:
     read: int = 0
-    added: int = 0
     joined: int = 0
     rejected: int = 0
     first_rejected: list[Json] = field(default_factory=list)
@@ -98,8 +97,7 @@ def _store(
     connection.execute("SET memory_limit = '600MB'")
     for plan in plans:
         note_as_read(connection, plan, options)
-    report.added = spool.insert_new(connection)
-    if report.added:
+    if spool.insert_new(connection):
         report.joined = assemble(connection, rules)
         connection.execute("DELETE FROM meta WHERE key = 'matrix'")
     # What the user tells a second load also applies to the exchanges that the first one stored.

@@ -34,11 +34,6 @@ def shown(text: object, redact: bool = False) -> str:
     return visible(mask_sentence(without_quotes(sentence) if redact else sentence))
 
 
-def shortened(text: str, limit: int) -> str:
-    """Both ends stay, since labels often differ only at the end."""
-    return text if len(text) <= limit else f"{text[: limit * 2 // 3]}…{text[-(limit // 3) :]}"
-
-
 def parts_of(sentence: str) -> list[tuple[str, str]]:
     """A sentence as (kind, text), where kind is plain, logged or code."""
     parts = []

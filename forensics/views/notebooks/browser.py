@@ -4,12 +4,11 @@ from collections.abc import Callable, Mapping
 
 import ipywidgets
 
-from forensics.analysis.verdict_rows import Selection, counts_of, page_of, select, verdict_rows
+from forensics.analysis.verdict_rows import Selection, counts_of, page_of, select, with_verdicts
 from forensics.domain.exchange import Json
 from forensics.domain.words import CAUSES, OUTCOMES
 from forensics.store import notes
 from forensics.store.database import Database
-from forensics.store.records import each_record
 from forensics.views.exchange_view import ExchangeView, view_exchange
 from forensics.views.html import fragment
 from forensics.views.notebooks.widgets import Panel, Status, dropdown, row
@@ -18,8 +17,7 @@ PAGE = 8
 
 
 def stored_view(database: Database, exchange: int) -> ExchangeView:
-    ((_, record),) = each_record(database, [exchange])
-    (verdict,) = verdict_rows(database, Selection(exchanges=(exchange,)))
+    ((record, verdict),) = with_verdicts(database, [exchange])
     return view_exchange(record, verdict)
 
 

@@ -8,11 +8,10 @@ from markupsafe import Markup
 
 from forensics.analysis import breakdowns
 from forensics.analysis.summary import Summary
-from forensics.analysis.verdict_rows import Selection, verdict_rows
+from forensics.analysis.verdict_rows import with_verdicts
 from forensics.domain.version import __version__
 from forensics.experiments.matrix import MatrixResult, run_matrix, stored_matrix
 from forensics.store.database import Database
-from forensics.store.records import each_record
 from forensics.views.charts import of_case as charts
 from forensics.views.charts.matrix import matrix_chart
 from forensics.views.charts.vega import svg
@@ -62,12 +61,9 @@ def _examples(database: Database, summary: Summary, redact: bool) -> dict[int, l
     """By the rank of their finding."""
     wanted = {one.rank: one.examples[:EXAMPLES] for one in summary.findings[:IN_FULL]}
     keys = sorted(key for own in wanted.values() for key in own)
-    verdicts = {
-        row["exchange"]: row for row in verdict_rows(database, Selection(exchanges=tuple(keys)))
-    }
     views = {
-        key: view_exchange(record, verdicts[key], redact=redact, limit=1600)
-        for key, record in each_record(database, keys)
+        verdict["exchange"]: view_exchange(record, verdict, redact=redact, limit=1600)
+        for record, verdict in with_verdicts(database, keys)
     }
     return {rank: [views[key] for key in own] for rank, own in wanted.items()}
 
