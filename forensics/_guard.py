@@ -4,12 +4,13 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 
 from forensics.attribution.guard_actions import Action, Objection, objections
 from forensics.attribution.judge import examine
+from forensics.domain.changed_copy import replace
 from forensics.domain.errors import BadArgument, BadRecord
 from forensics.domain.exchange import Call, Exchange, Json
 from forensics.domain.messages import qualified_name, text_of

@@ -1,8 +1,9 @@
 """The findings' fixes as one list for each deployment: server, then requests, then the check."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Deployment, Json
 from forensics.domain.finding import Finding
 from forensics.domain.fix import Fix

@@ -1,12 +1,12 @@
 """Failures grouped by deployment and mechanism, and ranked."""
 
 from collections import Counter, defaultdict
-from dataclasses import replace
 
 from forensics.analysis.costs import costs
 from forensics.analysis.patterns import patterns
 from forensics.analysis.shared_fixes import SharedFixes, fix_fields
 from forensics.attribution.mechanisms import BY_SLUG
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Json
 from forensics.domain.finding import REFUSAL, Cost, Finding
 from forensics.domain.stats import Rate, design_effect

@@ -1,8 +1,8 @@
 """The fixes of a finding. Where its failures raise the same limit, one number serves them all."""
 
 from collections import Counter, defaultdict
-from dataclasses import replace
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Deployment, Json
 from forensics.domain.finding import MOST_FIXES
 from forensics.domain.fix import Fix

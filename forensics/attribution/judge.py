@@ -1,7 +1,6 @@
 """One exchange in, one verdict out. The same input always gives the same verdict."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from forensics.attribution.links import Attribution, attribute, unchecked
 from forensics.attribution.mechanisms import name_and_fix
@@ -10,6 +9,7 @@ from forensics.attribution.setup_faults import setup_faults
 from forensics.attribution.stages import PASSED, check_stages, with_signs
 from forensics.attribution.symptom import symptoms_of
 from forensics.attribution.warnings import warnings_for
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Exchange
 from forensics.domain.lockstep import Steps, finished
 from forensics.domain.quotes import quote

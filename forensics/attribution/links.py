@@ -1,9 +1,10 @@
 """From the stages' defects to one cause, and how sure it is. No other code decides either."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
+
+from msgspec import Struct
 
 from forensics.attribution.results import Defect, Results, Symptom
 from forensics.attribution.traits import has_trait
@@ -26,16 +27,14 @@ class Strength(IntEnum):
     SHOWN = 3  # the symptom can be followed back to it
 
 
-@dataclass(frozen=True, slots=True)
-class Link:
+class Link(Struct, frozen=True):
     stage: Stage
     defect: Defect
     strength: Strength
     reason: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Attribution:
+class Attribution(Struct, frozen=True):
     """`stage` is `None` if the cause is undetermined. Without a `link`, nothing else explains it."""
 
     stage: Stage | None

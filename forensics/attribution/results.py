@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from forensics.domain.exchange import Call, ToolResult
 from forensics.domain.json_values import Path
@@ -52,8 +53,7 @@ Kind = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True)
-class Symptom:
+class Symptom(Struct, frozen=True):
     """Something that went wrong for the client. `stage` is where it shows, if the log can tell."""
 
     kind: Kind
@@ -81,8 +81,7 @@ class Symptom:
         return self.attempt is not None and self.attempt.has("cut", "unclosed")
 
 
-@dataclass(frozen=True, slots=True)
-class Defect:
+class Defect(Struct, frozen=True):
     """A rule of one stage that does not hold, and the marks by which its damage can be known.
 
     A `fault` fails the stage, a `doubt` makes it unknown, and a `usual` one leaves it passed.
@@ -122,7 +121,7 @@ def possibility(kind: str, *evidence: Evidence | str) -> Defect:
     return Defect(kind, evidence, "doubt", False, allows=("any",))
 
 
-class StageResult(NamedTuple):
+class StageResult(Struct, frozen=True):
     defects: tuple[Defect, ...] = ()
     symptoms: tuple[Symptom, ...] = ()
     needs: str | None = None  # why the stage could not be verified
@@ -137,7 +136,7 @@ class StageResult(NamedTuple):
         return "unknown" if self.needs or self.symptoms or "doubt" in weights else "passed"
 
     def adding(self, defects: Iterable[Defect]) -> "StageResult":
-        return self._replace(defects=(*defects, *self.defects))
+        return StageResult((*defects, *self.defects), self.symptoms, self.needs)
 
 
 Results = dict[Stage, StageResult]

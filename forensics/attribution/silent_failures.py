@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import takewhile
 
 from forensics.attribution.links import is_not_in_request
 from forensics.attribution.results import Results, Symptom
 from forensics.attribution.stages.output import about_call
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Call
 from forensics.domain.json_values import encoded, leaves
 from forensics.domain.messages import said_by, text_of

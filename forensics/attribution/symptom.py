@@ -1,10 +1,9 @@
 """What the client saw go wrong, taken from the results of the stage checks."""
 
-from dataclasses import replace
-
 from forensics.attribution.results import Results, Symptom
 from forensics.attribution.silent_failures import silent_failure
 from forensics.attribution.stages.output import faults_in
+from forensics.domain.changed_copy import replace
 from forensics.domain.quotes import quote
 from forensics.domain.verdict import Evidence
 from forensics.domain.vocabulary import Outcome

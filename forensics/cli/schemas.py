@@ -1,8 +1,7 @@
 """`forensics schemas`."""
 
-from dataclasses import replace
-
 from forensics.cli.options import Db, Loading, Paths, RowsFormat, RowStyle, app, loads
+from forensics.domain.changed_copy import replace
 
 
 @app.command()

@@ -1,11 +1,13 @@
 """One request and what came of it."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from functools import lru_cache
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from forensics.domain.json_values import encoded, same
 from forensics.domain.lazy import lazy
@@ -63,12 +65,11 @@ class Deployment:
         return (int(found[1]), int(found[2])) if found else None
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Struct, frozen=True, dict=True):
     """A chat-completions request. `body` is all of it; the rest is read from there."""
 
-    body: Json = field(default_factory=dict)
-    messages: list[Json] = field(default_factory=list)
+    body: Json = {}
+    messages: list[Json] = []
     tools: list[Any] | None = None
     tool_choice: str = "auto"  # auto, none, required or named
     named_tool: str | None = None
@@ -105,8 +106,7 @@ class Call:
 BadField = Literal["id", "index", "type", "arguments", "function_call"]
 
 
-@dataclass(frozen=True, slots=True)
-class Response:
+class Response(Struct, frozen=True):
     """One choice of what the client got."""
 
     content: str = ""
@@ -120,15 +120,13 @@ class Response:
     bad_fields: tuple[BadField, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class ServerError:
+class ServerError(Struct, frozen=True):
     status: int | None
     message: str
     fits_no_parser: bool = False  # a 400 with no logged reason, from a vLLM without a tool parser
 
 
-@dataclass(frozen=True, slots=True)
-class ToolResult:
+class ToolResult(Struct, frozen=True):
     call_id: str | None
     ok: bool
     error: str = ""
@@ -148,8 +146,7 @@ class Irregular(StrEnum):
     NAME_TWICE = "a call's name is sent twice"
 
 
-@dataclass(frozen=True, slots=True)
-class Overflow:
+class Overflow(Struct, frozen=True):
     """The server's own warning that a request did not fit its context. All counts are tokens."""
 
     context: int | None = None
@@ -159,8 +156,7 @@ class Overflow:
     by_output: bool = False  # the prompt fitted, and the output ran into the end
 
 
-@dataclass(frozen=True, slots=True)
-class Capture:
+class Capture(Struct, frozen=True):
     """What the logging itself did to the evidence."""
 
     cut: tuple[str, ...] = ()  # fields that the logger shortened
@@ -176,8 +172,7 @@ class Capture:
     completion_tokens: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Exchange:
+class Exchange(Struct, frozen=True):
     id: str | None = None
     timestamp: datetime | None = None
     conversation_id: str | None = None

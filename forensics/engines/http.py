@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from itertools import count
 from types import TracebackType
@@ -11,6 +11,7 @@ from typing import Self
 
 import httpx
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.errors import BadArgument, Unreachable
 from forensics.domain.exchange import Json
 from forensics.domain.secrets import MASK, mask

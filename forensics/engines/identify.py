@@ -4,11 +4,12 @@ import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 from urllib.parse import urlencode
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.errors import Unreachable
 from forensics.domain.exchange import Deployment, Json
 from forensics.domain.json_values import storable, value_at

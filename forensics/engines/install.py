@@ -9,10 +9,10 @@ import time
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.errors import BadArgument, ForensicsError, Unreachable
 from forensics.engines.cache import (
     SUPPORT_PACKAGES,

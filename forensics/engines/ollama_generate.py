@@ -1,7 +1,6 @@
 """Ollama's raw generation. Its /v1/completions would put the prompt into the template again."""
 
-from dataclasses import replace
-
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Json
 from forensics.domain.json_values import value_at
 from forensics.domain.quotes import as_json

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.errors import Unreachable
 from forensics.domain.exchange import Json
 from forensics.domain.quotes import code, count, listed

@@ -1,8 +1,8 @@
 """Whether a client could use the calls that it got, or those that another parser would give."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Call, Response
 from forensics.engines.process import same_calls
 from forensics.trace.delivered_calls import match_delivery

@@ -1,9 +1,11 @@
 """What a format reader reports."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from msgspec import Struct
+
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Call
 
 Span = tuple[int, int]
@@ -26,16 +28,14 @@ DefectKind = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True)
-class Defect:
+class Defect(Struct, frozen=True):
     kind: DefectKind
     start: int
     end: int
     message: str
 
 
-@dataclass(frozen=True, slots=True)
-class Attempt:
+class Attempt(Struct, frozen=True):
     """One call in the text. `arguments` is our best reading, or `None` if there is none."""
 
     name: str | None
@@ -44,18 +44,13 @@ class Attempt:
     end: int
     defects: tuple[Defect, ...] = ()
     id: str | None = None
-    spans: Mapping[str, Span] = field(default_factory=dict)
+    spans: Mapping[str, Span] = {}
     # Other values that an untyped argument's text could fairly stand for.
-    alternatives: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    alternatives: Mapping[str, tuple[Any, ...]] = {}
 
     @property
     def call(self) -> Call:
         return Call(self.name or "", self.arguments, self.arguments is not None, self.id)
-
-    def spanning(self, start: int, end: int) -> "Attempt":
-        """`dataclasses.replace` would take a third of the time of reading a call."""
-        rest = (self.defects, self.id, self.spans, self.alternatives)
-        return Attempt(self.name, self.arguments, start, end, *rest)
 
     def has(self, *kinds: DefectKind) -> bool:
         return any(defect.kind in kinds for defect in self.defects)

@@ -4,8 +4,9 @@
 first parser is the one to recommend, and the second the one to try next; all read the format.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from forensics.domain.changed_copy import replace
 from forensics.formats.channels import Channels
 from forensics.formats.element_calls import ElementCalls
 from forensics.formats.json_calls import JsonCalls, NamedJson

@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Call
 from forensics.domain.json_values import decode_at
 from forensics.domain.quotes import as_json, code

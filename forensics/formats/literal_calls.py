@@ -3,9 +3,10 @@
 import builtins
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Call
 from forensics.formats.attempt import Attempt, Defect, Schemas, broken, cut_off
 from forensics.formats.literals import PYTHON, LiteralError, Notation, read_pairs, write_value

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from forensics.formats.attempt import Attempt, Schemas, Span
 from forensics.formats.catalogue import Format
@@ -17,8 +18,7 @@ END_OF_TURN = (
 _TICKS = re.compile(r"`+|~~~+|\n")
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
+class Reading(Struct, frozen=True):
     text: str
     format: Format
     calls: tuple[Attempt, ...] = ()  # what the model attempted

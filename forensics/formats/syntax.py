@@ -3,10 +3,11 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Call
 from forensics.domain.quotes import code
 from forensics.formats.attempt import Attempt, Defect, DefectKind, Schemas, broken, cut_off
@@ -132,7 +133,7 @@ class Syntax(ABC):
         if not calls:
             return self._empty_section(text, found, position) if opened else []
         if opened:
-            calls[0] = calls[0].spanning(found.start(), calls[0].end)
+            calls[0] = replace(calls[0], start=found.start())
         else:
             before = text[max(0, found.start() - 200) : found.start()].rpartition(closing)[2]
             missing = (
@@ -175,7 +176,7 @@ def close(text: str, attempt: Attempt, closing: str) -> Attempt:
             return attempt.flawed("syntax", position, position + 1, "a brace too many follows")
         return attempt
     if text.startswith(closing, position):
-        return attempt.spanning(attempt.start, position + len(closing))
+        return replace(attempt, end=position + len(closing))
     if ends_within(text, position, closing):
         message = f"the text ends before {code(closing)}"
         attempt = replace(attempt, end=len(text))

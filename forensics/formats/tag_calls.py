@@ -5,10 +5,11 @@ by something which can follow a value.
 """
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Call
 from forensics.domain.json_values import decode
 from forensics.domain.quotes import as_json, code

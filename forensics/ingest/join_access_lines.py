@@ -7,9 +7,10 @@ counted once, and that it gets the server's set-up and the warning of that momen
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import inf
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Json
 from forensics.readers.log_entry import as_object, note, present
 from forensics.readers.merge_records import joined

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain, islice, tee
 from sys import intern
 from typing import Any
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Json
 from forensics.ingest.grown_logs import replace_withdrawn, withdraw_open
 from forensics.ingest.join import assemble

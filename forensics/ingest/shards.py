@@ -5,7 +5,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from typing import NamedTuple
 import zstandard
 
 from forensics.attribution.judge import judging
+from forensics.domain.changed_copy import replace
 from forensics.domain.errors import BadCaseFile, BadRecord
 from forensics.domain.exchange import Exchange, Json, Request
 from forensics.domain.json_values import too_deep

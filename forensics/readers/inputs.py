@@ -7,11 +7,12 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.errors import BadArgument, NothingToRead
 from forensics.domain.quotes import count, first_few
 from forensics.readers.files.layouts import detect, with_rotated_parts, with_shared_startup

@@ -2,10 +2,10 @@
 
 import json
 import re
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from forensics.domain.errors import BadRecord
 from forensics.domain.exchange import Json
@@ -16,8 +16,7 @@ MAX_NESTING = 200
 MISSHAPEN = (TypeError, AttributeError, LookupError, ValueError, OverflowError, RecursionError)
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(Struct, frozen=True):
     """A native record, or the `reason` why this line gives none. `text` is the line itself."""
 
     line: int

@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import lru_cache
 from typing import Any
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.errors import BadRecord
 from forensics.domain.exchange import (
     NO_PARSER,

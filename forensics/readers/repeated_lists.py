@@ -5,9 +5,10 @@ Each is parsed once. In a later line, a stand-in takes the place of the text tha
 
 import secrets
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from forensics.domain.errors import BadRecord
 from forensics.readers.log_entry import parse_json
@@ -30,7 +31,7 @@ class _Record(msgspec.Struct):
 _texts_of = msgspec.json.Decoder(_Record).decode
 
 
-class _Start(NamedTuple):
+class _Start(Struct, frozen=True):
     """A list that was parsed. Its text lacks the closing bracket, so that a later list can go on."""
 
     text: bytes

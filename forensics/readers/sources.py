@@ -3,11 +3,12 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.errors import BadRecord
 from forensics.domain.exchange import Json
 from forensics.readers.files import documents, tables

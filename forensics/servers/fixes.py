@@ -1,7 +1,6 @@
 """Fixes that depend on the engine, each worded for the engine and version that it is for."""
 
-from dataclasses import replace
-
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Deployment, Json
 from forensics.domain.fix import Fix
 from forensics.domain.quotes import as_json, code, listed, quote

@@ -1,10 +1,10 @@
 """What each server and version can do, and how its settings are spelt."""
 
 import re
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Deployment, Json
 from forensics.servers.profile import Profile, Way
 from forensics.servers.releases import releases

@@ -1,10 +1,11 @@
 """A template by itself, before it is served: what it teaches, who reads that, and what it loses."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.errors import BadArgument
 from forensics.domain.exchange import Call, Deployment, Request
 from forensics.domain.quotes import code

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Exchange
 from forensics.domain.json_values import leaves
 from forensics.domain.messages import earlier_calls, said_by

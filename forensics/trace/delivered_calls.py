@@ -1,7 +1,9 @@
 """Which attempted calls reached the client as they were written."""
 
 import re
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from forensics.domain.exchange import Call
 from forensics.domain.json_values import Path, decoded_or, leaves, same
@@ -14,7 +16,7 @@ from forensics.schemas.expected import ABSENT, Difference, pair_up
 from forensics.trace.trace import Trace
 
 
-class Delivery(NamedTuple):
+class Delivery(Struct, frozen=True):
     undelivered: tuple[Attempt, ...] = ()  # attempts that did not arrive as written
     unexplained: tuple[Call, ...] = ()  # delivered calls that match no attempt
 

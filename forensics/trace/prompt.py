@@ -1,7 +1,8 @@
 """The prompt that the model saw: as logged, or else as we render it."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from forensics.domain.exchange import Exchange
 from forensics.domain.verdict import Evidence
@@ -20,8 +21,7 @@ _SUBJECTS: dict[Origin, str] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Prompt:
+class Prompt(Struct, frozen=True):
     text: str
     origin: Origin
     flaws: tuple[Flaw, ...]

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
+from msgspec import Struct
+
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import NO_PARSER, Exchange
 from forensics.formats.attempt import Attempt, Schemas, broken
 from forensics.formats.catalogue import BY_NAME, FORMATS, Format
@@ -23,8 +25,7 @@ _FAILED_GENERATION = re.compile(r"""["']failed_generation["']:\s*(?=["'])""")
 _COULD_HOLD_A_CALL = re.compile(r"[<\[{]")
 
 
-@dataclass(frozen=True, slots=True)
-class Output:
+class Output(Struct, frozen=True):
     """`whole`: this is all that the model wrote, so a call that is not here was never attempted."""
 
     reading: Reading

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from forensics.domain.quotes import listed
 from forensics.servers.request_fields import PENALTIES
@@ -13,8 +14,7 @@ EXTREME_TEMPERATURE = 1.3
 _NO_WORD = re.compile(r"[a-z][A-Z]|\w[<>|#;=\]/_]+\w|[a-z]\.[A-Za-z]{3}")
 
 
-@dataclass(frozen=True, slots=True)
-class Setting:
+class Setting(Struct, frozen=True):
     field: str
     value: float
     advised: float

@@ -1,7 +1,6 @@
 """Everything that one exchange shows, worked out when first asked for. It is never changed."""
 
-from dataclasses import replace
-
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Call, Exchange
 from forensics.domain.json_values import encoded, leaves
 from forensics.domain.lazy import lazy

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from forensics.analysis.shared_fixes import LIMITS, SharedFixes
 from forensics.attribution.judge import failing_choice, judge, stage_notes
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Call
 from forensics.domain.messages import calls_of, text_of
 from forensics.domain.quotes import as_json, count, shortened

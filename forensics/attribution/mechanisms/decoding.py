@@ -1,9 +1,8 @@
 """Generation was ended, steered or turned into text wrongly."""
 
-from dataclasses import replace
-
 from forensics.attribution.mechanisms.mechanism import Failure, mechanism
 from forensics.attribution.traits import has_trait
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Overflow
 from forensics.domain.fix import Fix
 from forensics.domain.quotes import code, count, listed, quote

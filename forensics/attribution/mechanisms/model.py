@@ -4,9 +4,8 @@ A grammar can block some of these, but what the model would write under it is un
 remedy is `none_known`, and the fix names what to try.
 """
 
-from dataclasses import replace
-
 from forensics.attribution.mechanisms.mechanism import Failure, mechanism
+from forensics.domain.changed_copy import replace
 from forensics.domain.fix import Fix
 from forensics.domain.json_values import dotted
 from forensics.domain.quotes import code, listed, quote

@@ -1,9 +1,9 @@
 """The model's text was valid, and did not reach the client faithfully."""
 
 import re
-from dataclasses import replace
 
 from forensics.attribution.mechanisms.mechanism import Failure, mechanism
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import NO_PARSER
 from forensics.domain.fix import Fix
 from forensics.domain.json_values import leaves

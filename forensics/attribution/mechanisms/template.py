@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 
 from forensics.attribution.mechanisms.mechanism import Failure, mechanism
+from forensics.domain.changed_copy import replace
 from forensics.domain.fix import Fix
 from forensics.domain.quotes import code, quote
 from forensics.servers.fixes import capitalised, serving_side, upgrade, use_template

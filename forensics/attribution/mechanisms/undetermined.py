@@ -1,8 +1,7 @@
 """The log cannot separate the suspects. Each verdict names them, and what would settle it."""
 
-from dataclasses import replace
-
 from forensics.attribution.mechanisms.mechanism import Failure, mechanism
+from forensics.domain.changed_copy import replace
 from forensics.domain.fix import Fix
 from forensics.domain.quotes import listed, quote
 from forensics.servers.error_signatures import UNAVAILABLE

@@ -1,10 +1,10 @@
 """Delivery: the client got the calls that the model wrote, in a response that keeps the API's contract."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from forensics.attribution.results import Defect, StageResult, Symptom, possibility, sign
 from forensics.attribution.stages.parser_damage import damage_in_call
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import NO_PARSER, Call, Irregular
 from forensics.domain.json_values import decoded_or
 from forensics.domain.quotes import code, count, quote

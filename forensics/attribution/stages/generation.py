@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from forensics.attribution.results import Defect, StageResult, Symptom, possibility, proof, sign
 from forensics.attribution.stages.early_stops import stop_defects
 from forensics.attribution.stages.grammar_effects import grammar_defects
 from forensics.attribution.stages.prompt import cut_by_context
 from forensics.attribution.traits import ends_early
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Overflow
 from forensics.domain.quotes import as_json, code, count, listed, quote
 from forensics.formats.attempt import Attempt

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from forensics.attribution.results import Defect, Symptom, proof, sign
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Call
 from forensics.domain.json_values import dotted, value_at
 from forensics.domain.quotes import as_json, code, count, quote

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 from forensics.attribution.results import Defect, Kind, StageResult, Symptom, possibility
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Call, ToolResult
 from forensics.domain.json_values import Path, decoded_or, leaves
 from forensics.domain.quotes import code, count, listed, quote, quote_span

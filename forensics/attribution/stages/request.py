@@ -3,13 +3,13 @@
 import re
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 from forensics.attribution.results import Defect, StageResult
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Json
 from forensics.domain.json_values import decoded_or, value_at
 from forensics.domain.messages import text_of

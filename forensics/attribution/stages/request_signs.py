@@ -3,11 +3,11 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from forensics.attribution.links import wrong_values
 from forensics.attribution.results import Defect, Symptom, possibility, proof, sign
 from forensics.attribution.stages.request import tool_defects
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Call, Json
 from forensics.domain.json_values import Path, leaves, value_at
 from forensics.domain.messages import said_by, text_of

@@ -1,10 +1,10 @@
 """The tool: each call ran. An error is the tool's own unless it is about a value that looks wrong."""
 
 import re
-from dataclasses import replace
 from itertools import chain
 
 from forensics.attribution.results import StageResult, Symptom
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Call, ToolResult
 from forensics.domain.json_values import leaves
 from forensics.domain.quotes import quote

@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.errors import BadArgument
 from forensics.domain.quotes import as_json
 from forensics.engines.grammars.backend import BYTES, Timing, Vocabulary

@@ -1,9 +1,10 @@
 """How vLLM's structural tags spell a call in each format, as data. Other formats have no grammar."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.quotes import as_json
 from forensics.trace.constraint import Level
 

@@ -3,9 +3,10 @@
 import difflib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Json
 from forensics.domain.secrets import mask
 from forensics.features.compare.judged_traffic import Side

@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import msgspec
 
 from forensics.analysis.decision import ModelCounts, model_counts
 from forensics.analysis.shared_fixes import SharedFixes
+from forensics.domain.changed_copy import replace
 from forensics.domain.errors import BadArgument, NothingToRead
 from forensics.domain.exchange import Json
 from forensics.domain.messages import calls_of, said_by, text_of

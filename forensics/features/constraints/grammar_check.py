@@ -7,9 +7,10 @@ calls are written again in the grammar's own spelling and checked once more.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import NO_PARSER, Call
 from forensics.domain.json_values import Path, leaves
 from forensics.domain.quotes import as_json, quote_span

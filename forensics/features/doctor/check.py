@@ -1,10 +1,11 @@
 """One check of a server, and the ways in which it can end."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 from forensics.attribution.results import Defect
 from forensics.attribution.setup_faults import named_defect
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Json
 from forensics.domain.fix import Fix
 from forensics.domain.vocabulary import (

@@ -1,7 +1,6 @@
 """All checks of one server, in the order in which they depend on each other."""
 
-from dataclasses import replace
-
+from forensics.domain.changed_copy import replace
 from forensics.domain.errors import Unreachable
 from forensics.domain.exchange import Json
 from forensics.domain.fix import Fix

@@ -1,11 +1,11 @@
 """One run of doctor, from its arguments to its result."""
 
 from contextlib import ExitStack
-from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import count as counter
 from pathlib import Path
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.errors import BadArgument
 from forensics.domain.exchange import Json
 from forensics.domain.quotes import count, listed

@@ -1,8 +1,9 @@
 """Are `tool_choice` and `strict` enforced? Each request tempts the model to break its constraint."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Json
 from forensics.domain.fix import Fix
 from forensics.domain.quotes import quote

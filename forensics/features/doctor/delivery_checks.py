@@ -1,8 +1,8 @@
 """Does the client get what the model wrote, with streaming and without?"""
 
 from collections import Counter
-from dataclasses import replace
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.quotes import count, quote
 from forensics.domain.vocabulary import STACK
 from forensics.features.doctor.check import Check

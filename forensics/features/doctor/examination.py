@@ -3,11 +3,12 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from forensics.attribution.judge import examine
 from forensics.attribution.results import Results
+from forensics.domain.changed_copy import replace
 from forensics.domain.errors import BadRecord, Unreachable
 from forensics.domain.exchange import Call, Deployment, Json
 from forensics.domain.json_values import value_at

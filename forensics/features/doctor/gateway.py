@@ -1,7 +1,6 @@
 """The gateway or the server? The same checks, with the gateway and without it."""
 
-from dataclasses import replace
-
+from forensics.domain.changed_copy import replace
 from forensics.domain.fix import Fix
 from forensics.features.doctor.check import Check
 from forensics.features.doctor.examination import Examination

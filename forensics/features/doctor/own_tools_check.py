@@ -2,10 +2,10 @@
 
 import re
 from copy import deepcopy
-from dataclasses import replace
 
 from forensics.attribution.results import Defect
 from forensics.attribution.stages import prompt as prompt_stage
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Call, Json
 from forensics.domain.fix import Fix
 from forensics.domain.quotes import code, count, listed

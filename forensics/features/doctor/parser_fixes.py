@@ -1,7 +1,6 @@
 """The fix for a parser's fault, given whether the server delivers any call at all."""
 
-from dataclasses import replace
-
+from forensics.domain.changed_copy import replace
 from forensics.domain.fix import Fix
 from forensics.domain.quotes import code
 from forensics.features.doctor.check import Check

@@ -1,9 +1,8 @@
 """Does each part of a request reach the model? By the prompt itself, and by token counts."""
 
-from dataclasses import replace
-
 from forensics.attribution.results import Defect
 from forensics.attribution.stages import prompt as prompt_stage
+from forensics.domain.changed_copy import replace
 from forensics.domain.fix import Fix
 from forensics.domain.quotes import listed
 from forensics.engines.server_render import rendered_prompt

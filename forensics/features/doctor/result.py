@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 import msgspec
 
 from forensics.analysis.findings import diagnosis_of
+from forensics.domain.changed_copy import replace
 from forensics.domain.errors import BadArgument
 from forensics.domain.exchange import Json
 from forensics.domain.quotes import count, listed

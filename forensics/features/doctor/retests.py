@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from forensics.analysis.findings import find
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Deployment, Json
 from forensics.domain.finding import Finding
 from forensics.domain.fix import Fix

@@ -1,7 +1,6 @@
 """A server's own defaults for generation: what it tells, and how to remove one."""
 
-from dataclasses import replace
-
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Json
 from forensics.domain.fix import Fix
 from forensics.features.doctor.examination import Examination

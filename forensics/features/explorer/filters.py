@@ -1,10 +1,10 @@
 """The tab of exchanges: a list that the user filters."""
 
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.errors import BadArgument
 from forensics.domain.vocabulary import CAUSES, OUTCOMES
 from forensics.features.explorer.choices import as_named, chosen, with_labels

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import NO_PARSER, Call
 from forensics.engines.process import CouldNotReplay, Worker, same_calls
 from forensics.features.replay.engine_jobs import (

@@ -7,10 +7,11 @@ model would have written something else. Their columns say only what the prompt 
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from forensics.analysis import breakdowns
 from forensics.attribution.judge import judge
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import NO_PARSER, Deployment, Exchange, Json
 from forensics.domain.quotes import count
 from forensics.domain.verdict import StoredVerdict

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Exchange, Json
 from forensics.domain.quotes import as_json, code, listed
 from forensics.domain.vocabulary import Component

@@ -4,9 +4,10 @@ Every arm is held to the yardstick that found the logged failure. Some failures 
 beside a flawed prompt or an extreme setting, so under a sound one the very same mistake would pass.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from forensics.attribution.judge import judge
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Capture, Exchange, Json
 from forensics.domain.verdict import Verdict
 from forensics.engines.completions import Generated

@@ -1,9 +1,10 @@
 """An exchange as a job for an engine's own code: as it was logged, and with one thing changed."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import NO_PARSER, Json
 from forensics.domain.fix import Fix
 from forensics.domain.quotes import listed

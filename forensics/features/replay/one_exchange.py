@@ -1,9 +1,10 @@
 """One exchange through the engines: first as it was logged, then with one thing changed."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import NO_PARSER, Deployment
 from forensics.domain.fix import Fix
 from forensics.domain.quotes import code, count, listed, quote

@@ -9,9 +9,10 @@ either, nothing is said.
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Json
 from forensics.domain.json_values import Path, decoded_or, value_at
 from forensics.domain.quotes import as_json

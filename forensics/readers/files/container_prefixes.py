@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from forensics.readers.files.lines import MAX_LINE_BYTES, Line
 from forensics.readers.log_entry import as_object
@@ -21,14 +22,14 @@ _COLOUR = re.compile(rb"\x1b\[[0-9;]*[A-Za-z]")
 _DOCKER_KEYS = {"log", "stream", "time", "attrs"}
 
 
-class Unwrapped(NamedTuple):
+class Unwrapped(Struct, frozen=True):
     number: int  # in the file, of the line's first part
     text: bytes
     time: str | None = None  # by the runtime's clock
     replica: bytes = b""
 
 
-class _Part(NamedTuple):
+class _Part(Struct, frozen=True):
     text: bytes
     time: str | None = None
     stream: str = ""

@@ -5,9 +5,9 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.errors import BadRecord
 from forensics.domain.exchange import Json
 from forensics.domain.secrets import mask

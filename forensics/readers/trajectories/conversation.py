@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 from xxhash import xxh3_128_digest
 
+from forensics.domain.changed_copy import replace
 from forensics.domain.errors import BadRecord
 from forensics.domain.exchange import Json
 from forensics.domain.json_values import too_deep
@@ -39,10 +40,8 @@ _NO_CALLS = "The log has the results of this turn's calls, but not the calls."
 _encode = msgspec.json.Encoder().encode
 
 
-class TurnEntry(Entry):
+class TurnEntry(Entry, frozen=True):
     """Its messages are the same objects as those of the other turns, and its `text` is short."""
-
-    __slots__ = ()
 
 
 @dataclass
