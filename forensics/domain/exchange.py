@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from functools import lru_cache
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -18,13 +17,7 @@ Json = dict[str, Any]
 NO_PARSER = "none"
 
 
-@lru_cache(maxsize=64)
-def _one_spelling(engine: str) -> str:
-    name = re.sub(r"[^a-z]", "", engine.lower())
-    return "llamacpp" if name == "llamaserver" else name
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Deployment:
     """How a model was served. A field is `None` where the log does not say."""
 
@@ -44,7 +37,7 @@ class Deployment:
     quantization: str | None = None
     max_model_len: int | None = None
 
-    @property
+    @lazy
     def label(self) -> str:
         """The name, or one made from the other fields. A case adds what makes it unique."""
         if self.name:
@@ -53,12 +46,13 @@ class Deployment:
         parser = "no parser" if self.tool_parser == NO_PARSER else self.tool_parser
         return " / ".join(filter(None, (self.model, engine, parser))) or "unknown deployment"
 
-    @property
+    @lazy
     def server(self) -> str:
         """The engine's name in one spelling: `vllm`, `sglang`, `ollama`, `llamacpp`..."""
-        return _one_spelling(self.engine or "")
+        name = re.sub(r"[^a-z]", "", (self.engine or "").lower())
+        return "llamacpp" if name == "llamaserver" else name
 
-    @property
+    @lazy
     def release(self) -> tuple[int, int] | None:
         """The first two numbers of the engine's version."""
         found = re.match(r"v?(\d{1,6})\.(\d{1,6})", self.engine_version or "")
@@ -86,6 +80,11 @@ class Request(Struct, frozen=True, dict=True):
     def tools_json(self) -> bytes:
         """By which a list of tools is recognised, so that it is prepared and stored once."""
         return encoded(self.tools)
+
+    @lazy
+    def progress(self) -> dict[object, tuple[int, Any]]:
+        """Shared with the other turns of its conversation: see `earlier_turns`."""
+        return {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,6 +162,7 @@ class Capture(Struct, frozen=True):
     lacks: tuple[str, ...] = ()  # parts that this kind of log never holds: tools, reasoning...
     notes: tuple[str, ...] = ()  # joins and recoveries that are inferred
     irregular: tuple[str, ...] = ()  # values of `Irregular`
+    aliases: tuple[str, ...] = ()  # ids under which other logs may know the exchange
     parser_error: str | None = None  # a traceback of the server's parser
     overflow: Overflow | None = None
     unanswered: bool = False  # the server logged the request and no output

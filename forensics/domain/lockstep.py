@@ -5,24 +5,29 @@ much. A job is a generator that has a bare `yield` between its steps, and return
 """
 
 from collections.abc import Generator, Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 Steps = Generator[None, None, Result]
 
 
-def in_lockstep(jobs: Iterable[Steps[Result]]) -> list[Result]:
-    """The results, in the order of the jobs."""
-    results: dict[int, Result] = {}
-
-    def run(number: int, job: Steps[Result]) -> Steps[None]:
-        results[number] = yield from job
-
-    running = [run(number, job) for number, job in enumerate(jobs)]
+def in_lockstep(jobs: Iterable[Steps[Result]], *caught: type[Exception]) -> list[Any]:
+    """The results, in the order of the jobs. An error that is `caught` is its job's result."""
+    running = list(enumerate(jobs))
+    results: list[Any] = [None] * len(running)
     while running:
-        running = [job for job in running if next(job, True) is None]
-    return [results[number] for number in range(len(results))]
+        waiting, running = running, []
+        for one in waiting:
+            try:
+                next(one[1])
+                running.append(one)
+            except StopIteration as stop:
+                results[one[0]] = stop.value
+            except caught as error:
+                results[one[0]] = error
+    return results
 
 
 def finished(job: Steps[Result]) -> Result:
-    return in_lockstep([job])[0]
+    result: Result = in_lockstep([job])[0]
+    return result

@@ -28,16 +28,23 @@ def reasoning_of(message: Json) -> str:
 
 
 def calls_of(message: Json) -> tuple[Call, ...]:
+    return tuple([_call(*_parts(entry)) for entry in _entries(message) if isinstance(entry, dict)])
+
+
+def ids_and_names(message: Json) -> list[tuple[str | None, str]]:
+    """Of its calls, without the work of decoding their arguments."""
+    return [_parts(entry)[:2] for entry in _entries(message) if isinstance(entry, dict)]
+
+
+def _entries(message: Json) -> list[Any]:
     entries = message.get("tool_calls")
     if (
         not entries
         and isinstance(message.get("function_call"), dict)
         and any(message["function_call"].values())
     ):
-        entries = [message["function_call"]]
-    if not isinstance(entries, list):
-        return ()
-    return tuple([_call(entry) for entry in entries if isinstance(entry, dict)])
+        return [message["function_call"]]
+    return entries if isinstance(entries, list) else []
 
 
 def qualified_name(namespace: Any, name: str) -> str:
@@ -45,21 +52,23 @@ def qualified_name(namespace: Any, name: str) -> str:
     return f"{namespace}__{name}" if namespace and isinstance(namespace, str) else name
 
 
-def _call(entry: Json) -> Call:
-    if isinstance(entry.get("function"), dict):
-        function = entry["function"]
-    elif isinstance(custom := entry.get("custom"), dict):  # free text, as the one argument
-        function = {"name": custom.get("name"), "arguments": {"input": custom.get("input")}}
-    else:
+def _parts(entry: Json) -> tuple[str | None, str, Any]:
+    """The id, the name and the arguments."""
+    if not isinstance(function := entry.get("function"), dict):
         function = entry
-    name, arguments = str(function.get("name") or ""), function.get("arguments")
+        if isinstance(custom := entry.get("custom"), dict):  # free text, as the one argument
+            function = {"name": custom.get("name"), "arguments": {"input": custom.get("input")}}
     call_id = None if entry.get("id") is None else str(entry["id"])
+    return call_id, str(function.get("name") or ""), function.get("arguments")
+
+
+def _call(call_id: str | None, name: str, arguments: Any) -> Call:
     if arguments is None:
         return Call(name, "", readable=False, id=call_id)
     if not isinstance(arguments, str):
         return Call(name, arguments, id=call_id)
     try:
-        return Call(name, decode(arguments), id=call_id)
+        return Call(name, decode(arguments), True, call_id)
     except ValueError:
         return Call(name, arguments, readable=False, id=call_id)
 

@@ -118,11 +118,11 @@ def _expects_no_join(
 ) -> bool:
     """The case and the new logs are of one kind, going by the first record of each log."""
     sources = [plan.source for plan in plans if plan.has_more]
-    if any(source.layout in SERVERS for source in sources):
-        return False
     kinds = {row["kind"] for row in database.query("SELECT DISTINCT kind FROM origins")}
     if not kinds and len(sources) + len(tables) == 1:
         return True
+    if any(source.layout in SERVERS for source in sources):
+        return not tables and len(kinds | {source.layout for source in sources}) == 1
     sample = sources[:: 1 + len(sources) // _SAMPLED_FILES]  # a wrong guess costs only time
     files = (islice(read_source(source, options), 1) for source in sample)
     for entry in chain.from_iterable(chain(tables, files)):

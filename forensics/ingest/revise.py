@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from functools import partial
 
+from forensics.domain.earlier_turns import Conversations
 from forensics.domain.exchange import Json
 from forensics.ingest.case_setup_faults import find_setup_faults
 from forensics.ingest.case_verdicts import settle_verdicts
@@ -29,9 +30,11 @@ def rewrite(connection: Connection, records: dict[int, Json], gone: Sequence[int
     """Store these records under their keys. Call `judge_pending` in the same transaction."""
     if not records:
         return
-    changed = Rows()
+    changed, conversations = Rows(), Conversations()
     for key, record in records.items():
-        changed.write("exchange_rows", changed.exchange_row(key, record, to_exchange(record)))
+        exchange = to_exchange(record)
+        conversations.add(exchange.request)
+        changed.write("exchange_rows", changed.exchange_row(key, record, exchange))
     keys = [{"exchange": key} for key in (*records, *gone)]
     stage(connection, "replaced", keys, "exchange BIGINT")
     connection.execute(

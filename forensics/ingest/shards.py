@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import zstandard
+from msgspec import Struct
 
 from forensics.attribution.judge import judging
 from forensics.domain.changed_copy import replace
+from forensics.domain.earlier_turns import Conversations
 from forensics.domain.errors import BadCaseFile, BadRecord
 from forensics.domain.exchange import Exchange, Json, Request
 from forensics.domain.json_values import too_deep
@@ -23,6 +25,7 @@ from forensics.domain.verdict import Verdict
 from forensics.readers.log_entry import MAX_NESTING, Entry
 from forensics.readers.native_record import to_exchange
 from forensics.readers.options import ReadOptions, completed
+from forensics.readers.server_logs.catalogue import SERVERS
 from forensics.readers.sources import Source, read_source
 from forensics.readers.trajectories.conversation import TurnEntry
 from forensics.schemas.rules import Rule
@@ -110,10 +113,10 @@ def packed(rows: Rows, records: int) -> Batch:
         if keys:  # apart from their rows, so that a load finds the new ones without reading those
             rows.write("shared_keys", {"of_table": table, "keys": keys})
     return Batch(
-        {table: compress(b"\n".join(lines)) for table, lines in rows.tables.items()},
+        {table: compress(lines) for table, lines in rows.tables.items()},
         rows.deployments,
         records,
-        max((max(map(len, lines)) for lines in rows.tables.values()), default=0),
+        rows.largest_row,
     )
 
 
@@ -153,7 +156,7 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-class _Waiting(NamedTuple):
+class _Waiting(Struct, frozen=True):
     part: int
     entry: Entry
     text: bytes
@@ -179,6 +182,7 @@ class _BatchBuilder:
         self.options, self.rules, self.judge_now = options, rules, judge_now
         self.rows, self.size, self.stored = Rows(), 0, 0
         self.waiting: list[_Waiting] = []
+        self.conversations = Conversations()
         self.remarks: Counter[str] = Counter()
         self.failed_replies: set[int] = set()  # a later request reports their tool's error
         self.has_versions, self.encoded_bytes = False, 0
@@ -188,9 +192,12 @@ class _BatchBuilder:
         """Takes as many entries as fill a batch."""
         in_lockstep(self._reading(entries))
         for group in _groups(self.waiting):
-            verdicts = in_lockstep(map(self._judge, group))
-            for one, verdict in zip(group, verdicts, strict=True):
-                self._store(one, verdict)
+            due = [one for one in group if self._is_due(one)]
+            jobs = (judging(one.exchange, self.rules) for one in due)
+            verdicts = in_lockstep(jobs, BadRecord, RecursionError)
+            by_record = dict(zip(map(id, due), verdicts, strict=True))
+            for one in group:
+                self._store(one, by_record.get(id(one)))
         return replace(packed(self.rows, self.stored), remarks=self.remarks)
 
     def _reading(self, entries: Iterator[tuple[int, Entry]]) -> Iterator[Steps[None]]:
@@ -211,6 +218,7 @@ class _BatchBuilder:
             exchange = to_exchange(record)
             yield
             self._reuse_encoding(exchange.request)
+            self.conversations.add(exchange.request)
             row = self.rows.exchange_row(len(self.waiting), record, exchange)
         except (BadRecord, RecursionError) as error:
             self._reject(part, entry, text, error)
@@ -236,18 +244,12 @@ class _BatchBuilder:
             # The copy keeps the tools alive, so that no other object gets their ids.
             self.encoded_tools[key] = request.tools_json, request.tools.copy()
 
-    def _judge(self, one: _Waiting) -> Steps[Verdict | Exception | None]:
-        _, entry, _, record, exchange, row = one
-        try:
-            # A record that is too deep for the judge must be rejected while its line is known.
-            if self._is_final(entry, exchange, row) or _is_deep(entry, record):
-                return (yield from judging(exchange, self.rules))
-        except (BadRecord, RecursionError) as error:
-            return error
-        return None
+    def _is_due(self, one: _Waiting) -> bool:
+        # A record that is too deep for the judge must be rejected while its line is known.
+        return self._is_final(one.entry, one.exchange, one.row) or _is_deep(one.entry, one.record)
 
     def _store(self, one: _Waiting, verdict: Verdict | Exception | None) -> None:
-        part, entry, text, _, exchange, row = one
+        part, entry, text, exchange, row = one.part, one.entry, one.text, one.exchange, one.row
         number = row["exchange"]
         try:
             if isinstance(verdict, Exception):
@@ -267,7 +269,8 @@ class _BatchBuilder:
         gets_results = row.get("reply_key") in self.failed_replies and not exchange.tool_results
         lacks_version = self.has_versions and exchange.deployment.engine_version is None
         gets_version = lacks_version and (row["stream"] or exchange.response is None)
-        return self.judge_now and is_whole(entry) and not (gets_results or gets_version)
+        is_complete = is_whole(entry) or entry.kind in SERVERS
+        return self.judge_now and is_complete and not (gets_results or gets_version)
 
     def _reject(self, part: int, entry: Entry, text: bytes, error: Exception) -> None:
         reason = str(error)
@@ -290,6 +293,9 @@ class Page(NamedTuple):
 def judge_page(rules: tuple[Rule, ...], page: Page) -> Batch:
     rows = Rows()
     exchanges = list(map(to_exchange, page.records.values()))
+    conversations = Conversations()
+    for exchange in exchanges:
+        conversations.add(exchange.request)
     verdicts = in_lockstep(judging(exchange, rules) for exchange in exchanges)
     for key, exchange, verdict in zip(page.records, exchanges, verdicts, strict=True):
         kept = page.breaches.get(key) if verdict.outcome == "ok" else None

@@ -324,6 +324,7 @@ def _capture(given: Json | None) -> Capture:
         lacks=lists["lacks"],
         notes=lists["notes"],
         irregular=lists["irregular"],
+        aliases=lists["aliases"],
         parser_error=checked(given, "parser_error", str, "capture."),
         overflow=_overflow(checked(given, "overflow", dict, "capture.")),
         unanswered=bool(given.get("unanswered")),

@@ -246,6 +246,7 @@ def _profile(engine: str | None, version: str | None) -> Profile:
 
 
 @lru_cache(maxsize=256)
+@lru_cache(maxsize=256)
 def signed_by(fingerprint: str) -> Json:
     """The `engine` and `engine_version` that a response's `system_fingerprint` shows."""
     for name, profile in _PROFILES.items():

@@ -1,15 +1,14 @@
 """Records and verdicts as rows of the case's tables. This runs in workers, and needs no database."""
 
 from collections import defaultdict
-from operator import is_
 from typing import Any
 
-from forensics.domain.exchange import Call, Capture, Deployment, Exchange, Json, Request
+from forensics.domain.earlier_turns import Task
+from forensics.domain.exchange import Capture, Deployment, Exchange, Json, Request
 from forensics.domain.json_values import each_encoded, storable
-from forensics.domain.messages import calls_of, text_of
+from forensics.domain.messages import ids_and_names, text_of
 from forensics.domain.secrets import without_credentials
 from forensics.domain.verdict import Verdict
-from forensics.readers.log_entry import as_object
 from forensics.readers.native_record import DEPLOYMENT_FIELDS, deployment_fields
 from forensics.readers.tool_results import last_reply, results_after
 from forensics.schemas.tools import offered_in
@@ -27,6 +26,7 @@ SHARED_TABLES = {
 }
 # DuckDB works on 2,048 rows at a time, so only short rows keep its memory bounded.
 PIECE_LENGTH = 8192
+_PIECE_LENGTHS = (("prompt", PIECE_LENGTH), ("raw_output", PIECE_LENGTH), ("rest", PIECE_LENGTH))
 # The columns of `judged_verdicts` that describe the exchange, whatever the verdict is.
 _DESCRIPTIVE = ("format", "attempted_calls", "delivered_calls", "looked_fine")
 _ASKED_LENGTH = 300
@@ -37,34 +37,38 @@ class Rows:
     """Rows as JSON lines, table by table. Messages, tools and pieces of long texts are written once."""
 
     def __init__(self) -> None:
-        self.tables: dict[str, list[bytes]] = defaultdict(list)
+        self.tables: dict[str, bytearray] = defaultdict(bytearray)
+        self.largest_row = 0
         self.deployments: dict[int, Json] = {}
         self._deployment_keys: dict[int, tuple[int, Deployment]] = {}
         self.shared_keys: dict[str, set[int]] = {table: set() for table in SHARED_TABLES}
-        self._histories: dict[int, tuple[list[Json], list[int], int]] = {}  # by first message
+        self._written_messages: Task[tuple[list[int], int]] = Task(([], 0))
 
     def write(self, table: str, row: Json) -> None:
         try:
             line = encode(row)
         except UnicodeEncodeError:
             line = encode(storable(row))
-        self.tables[table].append(line)
+        lines = self.tables[table]
+        lines += line
+        lines += b"\n"
+        if len(line) > self.largest_row:
+            self.largest_row = len(line)
 
     def exchange_row(self, number: int, record: Json, exchange: Exchange) -> Json:
         """The row to write to `exchange_rows`. The shared rows that it refers to are written here."""
         record = without_credentials(record)
-        keys, size = self._messages(exchange.request.messages)
+        keys, size = self._messages(exchange.request)
         row = _columns(record, exchange, keys)
-        for column in ("prompt", "raw_output", "rest"):
+        for column, length in _PIECE_LENGTHS:
             if text := row[column]:
                 size += len(text)
-                self._cut(row, column)
-        return row | {
-            "exchange": number,
-            "tools_key": self._tools(exchange.request),
-            "deployment_key": self._deployment(record, exchange.deployment),
-            "record_bytes": size + len(exchange.request.tools_json),
-        }
+                if len(text) >= length:
+                    self._cut(row, column, length)
+        row["exchange"], row["tools_key"] = number, self._tools(exchange.request)
+        row["deployment_key"] = self._deployment(record, exchange.deployment)
+        row["record_bytes"] = size + len(exchange.request.tools_json)
+        return row
 
     def add_verdict(
         self, number: int, exchange: Exchange, verdict: Verdict, kept: Json | None = None
@@ -86,38 +90,34 @@ class Rows:
         self.shared_keys[table].add(key)
         return is_new
 
-    def _cut(self, row: Json, column: str) -> None:
+    def _cut(self, row: Json, column: str, length: int = PIECE_LENGTH) -> None:
         """Leave only the end of a long text in the row. What comes before it goes to `pieces`."""
         text = row[column]
-        if len(text) < PIECE_LENGTH:
+        if len(text) < length:
             return
-        end = len(text) - len(text) % PIECE_LENGTH
+        end = len(text) - len(text) % length
         keys = row[f"{column}_pieces"] = []
-        for start in range(0, end, PIECE_LENGTH):
-            piece = text[start : start + PIECE_LENGTH]
+        for start in range(0, end, length):
+            piece = text[start : start + length]
             keys.append(key := digest(piece.encode(errors="surrogatepass")))
             if self._is_new("pieces", key):
                 self.write("pieces", {"piece_key": key, "body": piece})
         row[column] = text[end:]
 
-    def _messages(self, messages: list[Json]) -> tuple[list[int], int]:
-        """Their keys and their size. A conversation's next turn starts with the same objects."""
-        if not messages:
-            return [], 0
-        before, keys, size = self._histories.get(id(messages[0]), ([], [], 0))
-        is_next = before and len(before) <= len(messages) and all(map(is_, before, messages))
-        keys, size = (keys, size) if is_next else ([], 0)
-        added, known = messages[len(keys) :], self.shared_keys["message_rows"]
-        bodies = list(map(encode, added))
-        own = list(map(digest, bodies))
-        for message, body, key in zip(added, bodies, own, strict=True):
+    def _messages(self, request: Request) -> tuple[list[int], int]:
+        """Their keys and their size."""
+        added, (keys, size) = self._written_messages.resume(request)
+        keys, known = keys.copy(), self.shared_keys["message_rows"]
+        for message in added:
+            body = encode(message)
+            size += len(body)
+            keys.append(key := digest(body))
             if key not in known:
                 known.add(key)
                 row = {"message_key": key, "role": str(message.get("role")), "body": body.decode()}
                 self._cut(row, "body")
                 self.write("message_rows", row)
-        keys, size = keys + own, size + sum(map(len, bodies))
-        self._histories[id(messages[0])] = messages, keys, size
+        self._written_messages.finish(request, (keys, size))
         return keys, size
 
     def _tools(self, request: Request) -> int | None:
@@ -151,7 +151,7 @@ class Rows:
 def _columns(record: Json, exchange: Exchange, message_keys: list[int]) -> Json:
     request, response, capture = exchange.request, exchange.response, exchange.capture
     roles = [message.get("role") for message in request.messages]
-    asked = next((one for one in reversed(request.messages) if one.get("role") == "user"), {})
+    asked = request.messages[-1 - roles[::-1].index("user")] if "user" in roles else {}
     return {
         "id": exchange.id,
         "timestamp": exchange.timestamp and exchange.timestamp.replace(tzinfo=None),
@@ -220,12 +220,10 @@ def _rest(record: Json) -> Json:
 
 
 def _aliases(record: Json, exchange: Exchange) -> list[str]:
-    own = None if "id" in exchange.capture.lacks else exchange.id
-    ids = [
-        one for one in (own, as_object(record.get("response")).get("id")) if isinstance(one, str)
-    ]
-    ids += map(str, as_object(record.get("capture")).get("aliases") or ())
-    return list(dict.fromkeys(ids))
+    ids = [] if exchange.id is None or "id" in exchange.capture.lacks else [exchange.id]
+    if isinstance(answer := (record.get("response") or {}).get("id"), str):
+        ids.append(answer)
+    return list(dict.fromkeys([*ids, *exchange.capture.aliases]))
 
 
 def _links(exchange: Exchange, keys: list[int]) -> Json:
@@ -233,21 +231,22 @@ def _links(exchange: Exchange, keys: list[int]) -> Json:
     links: Json = {}
     messages, response = exchange.request.messages, exchange.response
     if response and keys:
-        links["reply_key"] = _link(keys, response.calls, response.content)
+        calls = [call.id or call.name for call in response.calls]
+        links["reply_key"] = _link(keys, calls, response.content)
     elif exchange.raw_output and keys:  # a harness that keeps the model's text as the history
-        links["reply_key"] = _link(keys, (), exchange.raw_output)
+        links["reply_key"] = _link(keys, [], exchange.raw_output)
     if (reply := last_reply(messages)) is not None:
         before = messages[reply]
-        links["follows_key"] = _link(keys[:reply], calls_of(before), text_of(before.get("content")))
+        calls = [call_id or name for call_id, name in ids_and_names(before)]
+        links["follows_key"] = _link(keys[:reply], calls, before.get("content"))
         results = results_after(messages, reply)
         if not all(result["ok"] for result in results):
             links["follows_results"] = as_text(results)
     return links
 
 
-def _link(message_keys: list[int], calls: tuple[Call, ...], content: str) -> int:
-    reply = [call.id or call.name for call in calls] or content.strip()
-    return digest(encode([message_keys, reply]))
+def _link(message_keys: list[int], calls: list[str], content: Any) -> int:
+    return digest(encode([message_keys, calls or text_of(content).strip()]))
 
 
 def _number(value: Any) -> float | None:

@@ -4,6 +4,9 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
+from msgspec import Struct
+
+from forensics.domain.earlier_turns import Task
 from forensics.domain.exchange import Call, Request
 from forensics.domain.json_values import decoded_or
 from forensics.domain.messages import calls_by_message, reasoning_of, text_of
@@ -11,7 +14,7 @@ from forensics.domain.quotes import as_json, code, quote
 from forensics.formats.output_reader import END_OF_TURN
 from forensics.schemas.tools import Toolset
 from forensics.templates.flaw import Flaw
-from forensics.templates.request_in_prompt import MessageCheck, is_verbatim
+from forensics.templates.request_in_prompt import MessageCheck, end_of_verbatim
 from forensics.templates.tool_declarations import declaration_flaws
 
 _BOS = re.compile(
@@ -27,19 +30,40 @@ _HEADER = re.compile(
     r"(?:<[^<>]+>)?user(?:<[^<>]+>)?$|<[^<>/]*user[^<>]*>$|\[INST\]$", re.IGNORECASE
 )
 _START = 200  # characters, by which a message is recognised
+# The searches for additions find nothing in a prompt without these.
+_MARKS = ("{{", "[{'", "None", "<think>")
+_LONGEST_MARK = max(map(len, _MARKS))
+
+
+class _Checked(Struct, frozen=True):
+    """The start of a prompt, which has a request's messages to the letter."""
+
+    start: str = ""  # with one character more, which shows that a word ends there
+    marks: tuple[str, ...] = ()
+
+
+_VERBATIM = Task(_Checked())
 
 
 def audit(request: Request, prompt: str, tools: Toolset | None) -> tuple[Flaw, ...]:
-    own = _Audit(request, prompt)
-    if is_verbatim(request, prompt):
-        return (*own.tools(tools), *own.additions())
-    lost = MessageCheck(request, own.turns, prompt).flaws()
-    return (*own.tools(tools), *lost, *own.misprinted_calls(), *own.additions())
+    messages, checked = _VERBATIM.resume(request)
+    if not prompt.startswith(checked.start):
+        messages, checked = request.messages, _Checked()
+    new = prompt[max(0, len(checked.start) - _LONGEST_MARK) :]
+    marks = tuple([mark for mark in _MARKS if mark in checked.marks or mark in new])
+    own = _Audit(request, prompt, marks)
+    end = end_of_verbatim(messages, prompt, max(0, len(checked.start) - 1))
+    if end is None:
+        lost = MessageCheck(request, own.turns, prompt).flaws()
+        return (*own.tools(tools), *lost, *own.misprinted_calls(), *own.additions())
+    if end < len(prompt):
+        _VERBATIM.finish(request, _Checked(prompt[: end + 1], marks))
+    return (*own.tools(tools), *own.additions())
 
 
 class _Audit:
-    def __init__(self, request: Request, prompt: str) -> None:
-        self.request, self.prompt = request, prompt
+    def __init__(self, request: Request, prompt: str, marks: tuple[str, ...]) -> None:
+        self.request, self.prompt, self.marks = request, prompt, marks
         self.roles = [message.get("role") for message in request.messages]
         self.first_user = self.roles.index("user") if "user" in self.roles else 0
         self.asked = self._text(self.first_user).strip()[:_START] if self.roles else ""
@@ -101,7 +125,7 @@ class _Audit:
         return text in self.said or text in as_json(elsewhere)
 
     def _doubled_braces(self) -> Iterator[Flaw]:
-        found = "{{" in self.prompt and _DOUBLED_BRACES.search(self.prompt)
+        found = "{{" in self.marks and _DOUBLED_BRACES.search(self.prompt)
         if found and not self._in_request(found[0]):
             sentence = f"shows a call with doubled braces: {quote(found[0])}"
             yield Flaw("doubled_braces", sentence, found.span())
@@ -132,10 +156,10 @@ class _Audit:
                 return
 
     def _reprs(self) -> Iterator[Flaw]:
-        found = _PARTS_REPR.search(self.prompt)
+        found = "[{'" in self.marks and _PARTS_REPR.search(self.prompt)
         if (
             not found
-            and "None" in self.prompt
+            and "None" in self.marks
             and any(m.get("content") is None for m in self.request.messages)
         ):
             found = _NONE.search(self.prompt)
@@ -163,7 +187,7 @@ class _Audit:
             yield Flaw("no_generation_prompt", sentence, (max(0, len(tail) - 50), len(self.prompt)))
 
     def _open_thinking(self) -> Iterator[Flaw]:
-        if "assistant" not in self.roles or "<think>" not in self.prompt or "<think>" in self.said:
+        if "<think>" not in self.marks or "assistant" not in self.roles or "<think>" in self.said:
             return
         history = self.prompt.rstrip().removesuffix("<think>")
         # Instructions may mention the tag, so only what follows the first user message counts.

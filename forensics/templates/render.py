@@ -5,6 +5,7 @@ from typing import Any
 
 from forensics.domain.exchange import Deployment, Json, Request
 from forensics.domain.json_values import decoded_or
+from forensics.domain.lazy import kept_with_its_argument
 from forensics.domain.messages import reasoning_of, text_of
 from forensics.formats.identify import formats_of_model
 from forensics.templates import sandbox
@@ -13,6 +14,7 @@ from forensics.templates.sandbox import Rendering
 _LATEST = (10**6, 0)
 
 
+@kept_with_its_argument
 def encoder_of(deployment: Deployment) -> str | None:
     """The code that builds this deployment's prompts, if no Jinja template does."""
     formats = {format.name for format in formats_of_model(deployment.model)}

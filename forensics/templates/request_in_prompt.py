@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from forensics.domain.exchange import Call, Request
+from forensics.domain.exchange import Call, Json, Request
 from forensics.domain.json_values import decoded_or, leaves
 from forensics.domain.messages import parts_of, reasoning_of
 from forensics.domain.quotes import as_json, code, quote
@@ -81,27 +81,26 @@ def _is_inside_a_word(form: str, prompt: str, at: int) -> bool:
     )
 
 
-def is_verbatim(request: Request, prompt: str) -> bool:
-    """Whether everything stands in the prompt in order and to the letter. Most prompts are so."""
-    at = 0
-    for message in request.messages:
+def end_of_verbatim(messages: list[Json], prompt: str, at: int) -> int | None:
+    """Where they end, if all stand after `at`, in order and to the letter. Most prompts are so."""
+    for message in messages:
         text = message.get("content") or ""
         if not isinstance(text, str) or not message.keys() <= _PLAIN_KEYS:
-            return False
+            return None
         if text := text.strip():
             # A long text is slow to search for, and usually stands where its start does.
             start = prompt.find(text[:_SEARCHED], at)
             at = start if start < 0 or prompt.startswith(text, start) else prompt.find(text, start)
             if at < 0 or (len(text) < _LONG and _is_inside_a_word(text, prompt, at)):
-                return False
+                return None
             at += len(text)
         try:
             for entry in message.get("tool_calls") or ():
                 for text in (entry["function"]["name"], entry["function"]["arguments"]):
                     at = prompt.index(text, at) + len(text)
         except (LookupError, TypeError, ValueError):
-            return False
-    return True
+            return None
+    return at
 
 
 @dataclass(slots=True)

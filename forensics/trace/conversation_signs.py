@@ -4,7 +4,7 @@ import re
 
 from forensics.domain.exchange import Call
 from forensics.domain.json_values import decoded_or, leaves
-from forensics.domain.messages import calls_of, said_by, text_of
+from forensics.domain.messages import calls_of, ids_and_names, said_by, text_of
 from forensics.formats.attempt import Span
 from forensics.servers.tool_errors import OUTAGE_CODE, OUTAGE_WORDS, STILL_RUNNING, is_short_error
 from forensics.trace.constraint import answer_shape
@@ -50,8 +50,10 @@ def times_in_a_row(trace: Trace) -> int:
         if message.get("role") == "tool":
             results.append(text_of(message.get("content")))
             continue
-        earlier = calls_of(message)
-        is_same = len(earlier) == len(calls) and all(map(Call.equals, earlier, calls))
+        names = [name for _, name in ids_and_names(message)]
+        is_same = names == [call.name for call in calls] and all(
+            map(Call.equals, calls_of(message), calls)
+        )
         if not is_same or results != (first_results := first_results or results):
             break
         times, results = times + 1, []

@@ -16,6 +16,8 @@ def plain_output(trace: Trace) -> Output | None:
     is_plain = isinstance(call.arguments, dict) and trace.tools and call.name in trace.tools
     if not is_plain or trace.capture.cut or not raw.startswith(format.syntax.markers):
         return None
+    if trace.violations(call):
+        return None
     # A value that holds markup may have swallowed the arguments after it.
     if b"<" in encoded(call.arguments) or raw != format.syntax.write([call]):
         return None

@@ -1,8 +1,9 @@
 """Everything that one exchange shows, worked out when first asked for. It is never changed."""
 
 from forensics.domain.changed_copy import replace
+from forensics.domain.earlier_turns import Task
 from forensics.domain.exchange import Call, Exchange
-from forensics.domain.json_values import encoded, leaves
+from forensics.domain.json_values import leaves
 from forensics.domain.lazy import lazy
 from forensics.domain.messages import calls_by_message, said_by, text_of
 from forensics.domain.quotes import code, quote
@@ -19,7 +20,6 @@ from forensics.formats.identify import (
 from forensics.formats.output_reader import END_OF_TURN
 from forensics.schemas.rules import Rule
 from forensics.schemas.tools import Toolset, offered_in, toolset
-from forensics.schemas.validation import Undecided
 from forensics.servers.error_signatures import Signature, signature_of
 from forensics.servers.profiles import profile_of
 from forensics.servers.tool_errors import INVITES_A_RETRY, is_short_error
@@ -29,6 +29,9 @@ from forensics.templates.sandbox import Rendering, is_jinja
 from forensics.templates.tool_declarations import declared_in
 from forensics.trace.prompt import Origin, Prompt, audited, can_render, rendered
 from forensics.trace.raw_output import Output, OutputFinder
+from forensics.trace.validations import Validations
+
+_RESULTS_ARE_TEXT = Task(None)
 
 
 class Trace:
@@ -40,12 +43,13 @@ class Trace:
         self.error_message = exchange.error.message if exchange.error else ""
         self.logged_prompt = None if "prompt" in self.capture.cut else exchange.prompt
         self.profile = profile_of(self.deployment)
-        self._validations: dict[tuple[str, bytes], tuple[tuple[Violation, ...], str | None]] = {}
+        self._validations = Validations()
 
     def with_output(self, output: Output | None) -> "Trace":
         """The same exchange, with `output` in place of our own reading of it."""
         other = Trace(self.exchange, self.rules)
         other.__dict__.update(output=output, tools=self.tools, own_formats=self.own_formats)
+        other._validations = self._validations
         return other
 
     # The request
@@ -140,21 +144,10 @@ class Trace:
 
     def violations(self, call: Call) -> tuple[Violation, ...]:
         """Empty also if the schema is unknown or cannot be applied; see `why_not_validated`."""
-        return self._validated(call)[0]
+        return self._validations.of(call, self.tools).violations
 
     def why_not_validated(self, call: Call) -> str | None:
-        return self._validated(call)[1]
-
-    def _validated(self, call: Call) -> tuple[tuple[Violation, ...], str | None]:
-        if self.tools is None or call.name not in self.tools or not call.readable:
-            return (), None
-        key = call.name, encoded(call.arguments)
-        if key not in self._validations:
-            try:
-                self._validations[key] = self.tools.violations(call), None
-            except Undecided as reason:
-                self._validations[key] = (), str(reason)
-        return self._validations[key]
+        return self._validations.of(call, self.tools).why_not
 
     def is_valid(self, call: Call) -> bool:
         return call.readable and self.is_offered(call.name) and not self.violations(call)
@@ -392,7 +385,8 @@ class Trace:
             return True
         if not probed.keeps_parallel_calls and any(len(calls) > 1 for calls in self.turns):
             return True
-        return any(
-            isinstance(message.get("content"), list) and message.get("role") == "tool"
-            for message in self.request.messages
-        )
+        for message in _RESULTS_ARE_TEXT.resume(self.request)[0]:
+            if isinstance(message.get("content"), list) and message.get("role") == "tool":
+                return True
+        _RESULTS_ARE_TEXT.finish(self.request, None)
+        return False

@@ -180,8 +180,8 @@ def _tool_of_bare_arguments(trace: Trace) -> str | None:
 
 def _readable(trace: Trace, calls: Sequence[Call]) -> Iterator[Symptom]:
     for call in calls if "response" not in trace.capture.cut else ():
-        name = trace.named(call.name)
         if not trace.has_raw and (marker := leaked_marker(trace, call)):
+            name = trace.named(call.name)
             outcome: Outcome = "wrong_arguments" if trace.is_offered(call.name) else "wrong_tool"
             if marker in (call.id or "") or not call.readable:
                 outcome = "parse_failure"
@@ -189,6 +189,7 @@ def _readable(trace: Trace, calls: Sequence[Call]) -> Iterator[Symptom]:
             yield about_call(trace, "markup", outcome, call, sentence)
         # Many clients take no text at all for `{}`.
         elif not call.readable and (call.arguments or not _ran(trace, call)):
+            name = trace.named(call.name)
             sentence = f"The arguments delivered for {name} are not JSON: {quote(call.arguments)}."
             yield about_call(trace, "unparsable", "parse_failure", call, sentence)
 

@@ -1,7 +1,6 @@
 """The request: its schemas are valid, its history is well formed, and what it demands is possible."""
 
 import re
-from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -10,7 +9,8 @@ import msgspec
 
 from forensics.attribution.results import Defect, StageResult
 from forensics.domain.changed_copy import replace
-from forensics.domain.exchange import Json
+from forensics.domain.earlier_turns import Task
+from forensics.domain.exchange import Request
 from forensics.domain.json_values import decoded_or, value_at
 from forensics.domain.messages import text_of
 from forensics.domain.quotes import as_json, code, quote
@@ -34,8 +34,7 @@ _ABOUT_THE_END = any_of(r"\blast\b|prefill|at the end")
 _HANDLE = re.compile(r"(?:\[object \w+\],?)+|undefined|<[^<>]*\bobject\b[^<>]* at 0x\w+>")
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _CALL_IN_TEXT = re.compile(r"""\{\s*["']\w+["']\s*:|\w\((?:\w+ ?=|\))|</\w+>|```""")
-_LONG = 100  # messages
-_LAST_LONG_HISTORY: deque[list[Json]] = deque(maxlen=1)
+_PLAIN_HISTORY = Task(None)
 _FAILS = ("unexplained_error",)
 
 
@@ -44,7 +43,7 @@ def check(trace: Trace) -> StageResult:
     if not trace.has_request:
         return StageResult(tuple(defects), needs="The log does not have the whole request.")
     defects += _demands(trace)
-    if not _is_plain_history(trace.request.messages):
+    if not _is_plain_history(trace.request):
         defects += (
             _as_logged(one) if trace.is_from_a_trajectory else one for one in _history(trace)
         )
@@ -167,14 +166,11 @@ def _demands(trace: Trace) -> Iterator[Defect]:
             yield Defect("calls_forbidden", (evidence,), causes=("missing", "other_tool"))
 
 
-def _is_plain_history(messages: list[Json]) -> bool:
+def _is_plain_history(request: Request) -> bool:
     """Most histories are so regular that their calls need not be read: see `_history` for the rules."""
     waiting: list[object] = []
-    known = _LAST_LONG_HISTORY[0] if _LAST_LONG_HISTORY else []
-    # The turns of a long conversation come in a row, and each starts with the one before.
-    start = len(known) if len(known) < len(messages) and messages[: len(known)] == known else 0
     try:
-        for message in messages[start:]:
+        for message in _PLAIN_HISTORY.resume(request)[0]:
             if (role := message["role"]) == "tool":
                 if message["tool_call_id"] != waiting.pop(0) or _HANDLE.match(message["content"]):
                     return False
@@ -185,10 +181,10 @@ def _is_plain_history(messages: list[Json]) -> bool:
                 _OBJECT(entry["function"]["arguments"])
     except (LookupError, TypeError, ValueError, RecursionError):
         return False
-    is_plain = not waiting and role != "assistant"
-    if is_plain and len(messages) > _LONG:
-        _LAST_LONG_HISTORY.append(messages.copy())
-    return is_plain
+    if waiting or request.messages[-1]["role"] == "assistant":
+        return False
+    _PLAIN_HISTORY.finish(request, None)
+    return True
 
 
 def _history(trace: Trace) -> Iterator[Defect]:
