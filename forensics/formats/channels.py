@@ -31,6 +31,10 @@ class Channels(Syntax):
     def signature(self) -> str:
         return r"namespace functions \{|to=functions\.\S+\s*<\|(?:channel|constrain)\|>"
 
+    @property
+    def signature_starts(self) -> tuple[str, ...]:
+        return "namespace functions {", "to=functions."
+
     def write_call(self, call: Call, index: int) -> str:
         start = "<|start|>assistant" if index else ""
         header = f"<|channel|>commentary to=functions.{call.name} <|constrain|>json"

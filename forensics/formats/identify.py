@@ -1,8 +1,9 @@
 """Which format: from a model's name, a parser's flag, or what a prompt teaches."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from forensics.formats.catalogue import BY_NAME, FORMATS, Format
 
@@ -56,19 +57,30 @@ def is_among(format: Format | None, formats: Iterable[Format | None]) -> bool:
 
 
 @lru_cache(maxsize=1)
-def _signatures() -> list[tuple[Format, re.Pattern[str]]]:
-    return [(format, re.compile(format.syntax.signature)) for format in FORMATS]
+def _by_signature_start() -> dict[str, list[Format]]:
+    formats = defaultdict(list)
+    for format in FORMATS:
+        for start in format.syntax.signature_starts:
+            formats[start].append(format)
+    return formats
+
+
+@cache
+def _signature(format: Format) -> re.Pattern[str]:
+    return re.compile(format.syntax.signature)
 
 
 def format_taught(prompt: str) -> Format | None:
     """The format that a prompt's instructions or earlier turns show. Markers outrank bare JSON."""
+    starts = _by_signature_start()
+    possible = {format for start in filter(prompt.__contains__, starts) for format in starts[start]}
     found = [
         (
             not hit[0].lstrip().startswith(("[{", "{", "[ ")) and bool(format.syntax.markers),
             len(hit[0]),
             format,
         )
-        for format, pattern in _signatures()
-        if (hit := pattern.search(prompt))
+        for format in filter(possible.__contains__, FORMATS)
+        if (hit := _signature(format).search(prompt))
     ]
     return max(found, key=lambda one: one[:2])[2] if found else None

@@ -107,7 +107,7 @@ class JsonCalls(Syntax):
         key = self.name_key or r"\w+"
         body = (
             r"\[\s*" if self.listed else ""
-        ) + rf"""\{{+\s*\\?["'](?:{key}|arguments|tool_call_id)"""
+        ) + rf"""\{{\{{*\s*\\?["'](?:{key}|arguments|tool_call_id)"""
         if self.bare and not (self.listed and self.opening):
             # Without a marker, only a name that is followed by arguments tells a call from a tool.
             keys = self.argument_keys[0]

@@ -136,6 +136,10 @@ class BraceCalls(Syntax):
             rf"{loose(self.opening)}call:|declaration:[\w.-]+\{{description:{loose(self.delimiter)}"
         )
 
+    @property
+    def signature_starts(self) -> tuple[str, ...]:
+        return *super().signature_starts, "declaration:"
+
     def write_call(self, call: Call, index: int) -> str:
         arguments = write_value(call.arguments, Notation(self.delimiter))
         return f"{self.opening}call:{call.name}{arguments}{self.closing}"

@@ -81,7 +81,8 @@ def _read_string(text: str, start: int, notation: Notation) -> tuple[str, int] |
         body = next(group for group in found.groups()[1:] if group is not None)
         if found[1].lower() != "r" and "\\" in body:
             body = _ESCAPE.sub(_unescape, body)
-            body = body.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            if not body.isascii():
+                body = body.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         return body, found.end()
     elif not text.startswith(("'", '"'), start):
         return None
@@ -89,7 +90,8 @@ def _read_string(text: str, start: int, notation: Notation) -> tuple[str, int] |
 
 
 def _unescape(found: re.Match[str]) -> str:
-    body = found[1]
+    if (body := found[1]) in _SHORT:
+        return _SHORT[body]
     try:
         if body[0] in "uUx" and len(body) > 1:
             return chr(int(body[1:], 16))
@@ -98,8 +100,8 @@ def _unescape(found: re.Match[str]) -> str:
         if body.startswith("N{"):
             return unicodedata.lookup(body[2:-1])
     except (KeyError, ValueError):
-        return found[0]
-    return _SHORT.get(body, found[0])
+        pass
+    return found[0]
 
 
 def _after_item(text: str, position: int, closer: str, notation: Notation) -> int:

@@ -16,6 +16,8 @@ from forensics.formats.attempt import Attempt, Defect, DefectKind, Schemas, brok
 MAX_OPENERS = 1000
 
 _SPACE = re.compile(r"\s*")
+# Characters of a pattern that stand for themselves, and cannot be left out.
+_LITERAL = re.compile(r"(?:(?:[^\\.\[(|*+?{^$]|\\\W)(?![*?{]))+")
 
 
 def skip_space(text: str, position: int) -> int:
@@ -68,6 +70,12 @@ class Syntax(ABC):
     @abstractmethod
     def signature(self) -> str:
         """A pattern that finds this format, and no other, in a prompt's instructions."""
+
+    @property
+    def signature_starts(self) -> tuple[str, ...]:
+        """Each match begins with one of these. It is quicker to look for them than for the pattern."""
+        literal = _LITERAL.match(self.signature)
+        return (re.sub(r"\\(.)", r"\1", literal[0]) if literal else "",)
 
     @abstractmethod
     def read_call(self, text: str, start: int, schemas: Schemas) -> list[Attempt]:

@@ -18,6 +18,9 @@ _PREFIX = re.compile(
     % (_TIME, _TIME),
     re.VERBOSE,
 )
+# How Docker's JSON, a time, and each of those prefixes begin.
+_MAY_BE_WRAPPED = re.compile(rb"[{\[\d]|[\w.-]++ +(?:\||[ \d]?\d \d\d:)")
+_ESCAPE = 0x1B
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*[A-Za-z]")
 _DOCKER_KEYS = {"log", "stream", "time", "attrs"}
 
@@ -45,6 +48,9 @@ def unwrap(lines: Iterable[Line]) -> Iterator[Unwrapped]:
     """Long lines are split by Docker and CRI, and are put together again here."""
     unfinished: dict[str, tuple[int, bytearray]] = {}
     for number, line in lines:
+        if _ESCAPE not in line and not _MAY_BE_WRAPPED.match(line):
+            yield Unwrapped(number, line)
+            continue
         part = _docker_part(line) or _cri_part(line) or _Part(line)
         text = part.text
         if part.stream in unfinished or not part.is_last:
@@ -82,7 +88,7 @@ def _cri_part(line: bytes) -> _Part | None:
 
 
 def _without_prefix(number: int, line: bytes, time: str | None) -> Unwrapped:
-    if b"\x1b" in line:
+    if _ESCAPE in line:
         line = _COLOUR.sub(b"", line)
     prefix = _PREFIX.match(line)
     if not prefix or not prefix.end():

@@ -10,7 +10,7 @@ from forensics.domain.json_values import MAX_DEPTH, storable
 from forensics.formats.literals import PYTHON, LiteralError, read_value
 from forensics.formats.syntax import skip_space
 
-_INTEGERS = re.compile(r"\[\d[\d, -]*+\]")
+_INTEGERS = re.compile(r"\[\d++[,\]]")
 _decode_integers = msgspec.json.Decoder(list[int]).decode
 _CALL = re.compile(r"[\w.]+\(")
 _KEY = re.compile(r"(\w+)=")
@@ -32,9 +32,10 @@ def read_repr(text: str, start: int, depth: int = 0) -> tuple[Any, int]:
 def _read_one(text: str, start: int, depth: int) -> tuple[Any, int]:
     if depth > MAX_DEPTH or start >= len(text):
         raise ValueError("the value breaks off")
-    if integers := _INTEGERS.match(text, start):
+    if _INTEGERS.match(text, start):
         with suppress(ValueError):
-            return _decode_integers(integers[0]), integers.end()
+            end = text.index("]", start) + 1
+            return _decode_integers(text[start:end]), end
     if call := _CALL.match(text, start):
         return _read_members(text, call.end(), ")", depth, as_object=True)
     if closer := _CLOSERS.get(text[start]):

@@ -116,8 +116,8 @@ def read_server_log(
     logs: dict[bytes, ServerLog] = {}
     checks_bytes, overtaking = kind.is_text, _Overtaking()
     for line in lines:
-        is_cut = not line.text.endswith(b"\n")
-        if checks_bytes and not (line.text.isascii() or is_cut or _is_utf_8(line.text)):
+        text = line.text
+        if checks_bytes and not (text.isascii() or _is_cut(text) or _is_utf_8(text)):
             checks_bytes = False
             yield Entry(line.number, kind.kind, text=b"", reason=_NOT_UTF_8)
         if line.replica not in logs:
@@ -125,9 +125,9 @@ def read_server_log(
         log = logs[line.replica]
         log.line, log.time = line.number, line.time
         try:
-            for one in log.feed(line.text):
+            for one in log.feed(text):
                 overtaking.saw(one)
-                yield entry(one, is_cut)
+                yield entry(one, _is_cut(text))
         except MISSHAPEN as error:
             yield _rejected(kind.kind, line, error)
     for log in logs.values():
@@ -138,6 +138,10 @@ def read_server_log(
                 yield entry(one, True)
         except MISSHAPEN as error:
             yield _rejected(kind.kind, Unwrapped(log.line, b""), error)
+
+
+def _is_cut(text: bytes) -> bool:
+    return not text.endswith(b"\n")
 
 
 def _is_utf_8(text: bytes) -> bool:

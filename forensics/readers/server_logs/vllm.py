@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
@@ -38,6 +38,7 @@ _GENERATION = re.compile(r"(resp_\w+)_(\d+)")
 _CONVERTED = "Convert to OpenAI request "
 _RESPONSE_BODY = "response_body={{"
 _SHORT = 1000
+_DELTA = b" (streaming delta)"
 _NO_ID = "N/A"  # a body that was sent to /tokenize or /detokenize
 _PROCESS = re.compile(r"\(\w[\w:.-]* pid=\d+\) ?")
 _ENVELOPE = re.compile(
@@ -67,7 +68,27 @@ class VllmLog(ServerLog):
         self.bodies: dict[str, Open] = {}  # logged before the request has its full id
         self.clock: str | None = None  # the latest time seen, for lines that have none
 
-    def feed(self, line: bytes) -> Iterator[Open]:
+    def feed(self, line: bytes) -> Iterable[Open]:
+        if len(line) < _SHORT and self._took_delta(line):
+            return self.access.release() if self.access.held else ()
+        return self._any_line(line)
+
+    def _took_delta(self, line: bytes) -> bool:
+        """A shorter way for most lines of a stream. Both halves of such a line repeat."""
+        head, is_delta, rest = line.partition(_DELTA)
+        if not is_delta:
+            return False
+        time, name = _delta_head(head, self.written)
+        if name not in self.requests or (fields := _delta_fields(rest)) is None:
+            return False
+        self.clock = time or self.clock
+        self.time = self.time or self.clock
+        self._blame_open_request()
+        self.startup.logs_requests = True
+        vllm_output.add_delta(self.requests[name], fields)
+        return True
+
+    def _any_line(self, line: bytes) -> Iterator[Open]:
         level, time, message = split_line(line, self.written)
         self.clock = time or self.clock
         self.time = self.time or self.clock
@@ -272,8 +293,25 @@ def _fields(text: str) -> Json:
     return read_fields(text.removesuffix("."), _FIELD)
 
 
-# Sampling settings and the deltas of streams repeat. What this gives is never changed.
+# Sampling settings repeat. What this gives is never changed.
 _short_fields = lru_cache(maxsize=4096)(_fields)
+
+
+@lru_cache(maxsize=1024)
+def _delta_head(head: bytes, written: datetime) -> tuple[str | None, str | None]:
+    """The time and the request's id, from what stands before `_DELTA` in a line of plain text."""
+    if b"{" in head:
+        return None, None
+    _, time, message = split_line(head + _DELTA + b":", written)
+    found = _REQUEST.fullmatch(message + " ")
+    is_output = found and found["verb"] == "Generated response"
+    return time, _request_in(found["name"])[0] if found and is_output else None
+
+
+@lru_cache(maxsize=4096)
+def _delta_fields(rest: bytes) -> Json | None:
+    label, is_labelled, text = rest.decode(errors="replace").rstrip(" \r\n").partition(": ")
+    return _fields(text) if is_labelled and label in ("", " details") else None
 
 
 def _request_in(name: str) -> tuple[str, int]:
