@@ -86,7 +86,7 @@ def _examining(trace: Trace) -> Steps[tuple[Verdict, Results]]:
 
 def _healthy(trace: Trace, results: Results, blamed: str = "") -> Verdict:
     unknown = unchecked(results, None)
-    attempted = tuple(attempt.call for attempt in trace.attempts)
+    attempted = tuple([attempt.call for attempt in trace.attempts])
     return Verdict(
         id=trace.exchange.id,
         deployment=trace.deployment.label,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from enum import IntEnum
+from functools import cache
 from typing import Any
 
 from msgspec import Struct
@@ -85,14 +86,16 @@ def attribute(trace: Trace, symptom: Symptom, results: Results) -> Attribution:
 
 def unchecked(results: Results, blamed: Stage | None) -> tuple[Cause, ...]:
     """The causes, other than the blamed one, that the stage checks did not clear."""
-    open_causes = {
-        CAUSE_OF_STAGE[stage]
-        for stage in _BEFORE_THE_MODEL
-        if stage != blamed and results[stage].status != "passed"
-    }
-    if results["request"].needs:  # a log without requests is no reason to suspect the application
-        open_causes.discard("application")
-    return tuple(cause for cause in (*STACK, "application") if cause in open_causes)
+    stages = [one for one in _BEFORE_THE_MODEL if one != blamed and results[one].status != "passed"]
+    if "request" in stages and results["request"].needs:
+        stages.remove("request")  # a log without requests is no reason to suspect the application
+    return _causes_of(tuple(stages))
+
+
+@cache
+def _causes_of(stages: tuple[Stage, ...]) -> tuple[Cause, ...]:
+    causes = {CAUSE_OF_STAGE[stage] for stage in stages}
+    return tuple(cause for cause in (*STACK, "application") if cause in causes)
 
 
 def _rests_on_a_guess(trace: Trace, symptom: Symptom) -> bool:

@@ -33,7 +33,8 @@ def setup_faults(trace: Trace, results: Results, blamed: str = "") -> tuple[Setu
                 kinds.add(defect.kind)
                 fault = _as_fault(trace, stage, defect)
                 found.setdefault(fault.mechanism, fault)
-    return tuple(fault for fault in found.values() if fault.mechanism != blamed)
+    found.pop(blamed, None)
+    return tuple(found.values())
 
 
 def named_defect(trace: Trace, stage: Stage, defect: Defect) -> tuple[Mechanism, Fix]:

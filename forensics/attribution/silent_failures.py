@@ -14,6 +14,7 @@ from forensics.domain.messages import said_by, text_of
 from forensics.domain.quotes import quote, quote_value
 from forensics.domain.verdict import Evidence
 from forensics.domain.vocabulary import Outcome
+from forensics.domain.wordings import any_of
 from forensics.trace.argument_spans import argument
 from forensics.trace.constraint import answer_shape
 from forensics.trace.conversation_signs import (
@@ -32,7 +33,7 @@ from forensics.trace.end_tokens import passed_end_token
 from forensics.trace.sampling import extreme_settings, is_junk, runs_in_a_loop
 from forensics.trace.token_counts import cut_by_window, too_few_for_tools
 from forensics.trace.trace import Trace
-from forensics.trace.user_words import ASKS_FOR_JSON, ASKS_FOR_REPEATS, any_of
+from forensics.trace.user_words import ASKS_FOR_JSON, ASKS_FOR_REPEATS
 from forensics.trace.value_sources import invented, occurs
 
 # Any other answer after a lost result may be harmless, and gets only a warning.

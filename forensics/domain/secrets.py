@@ -33,6 +33,7 @@ _CONVERSATION = {
     "special_tokens",
 }  # fmt: skip
 _MAX_DEPTH = 8
+_Holds = Literal["secret", "address or headers"] | None
 
 
 def mask(text: str) -> str:
@@ -59,9 +60,8 @@ def mask_in_place(text: str) -> str:
 def without_credentials(record: Json, depth: int = 0) -> Json:
     """The record with the values of keys such as `api_key` and `Authorization` masked."""
     cleared = record.copy()
-    for key, value in record.items():
-        holds = _may_hold(key)
-        if holds == "conversation" or not value:
+    for key, holds in _outside_conversation(tuple(record)):
+        if not (value := record[key]):
             continue
         if holds == "secret":
             cleared[key] = value if isinstance(value, int | float) else MASK
@@ -74,10 +74,13 @@ def without_credentials(record: Json, depth: int = 0) -> Json:
     return cleared
 
 
+@lru_cache(maxsize=1024)
+def _outside_conversation(keys: tuple[str, ...]) -> list[tuple[str, _Holds]]:
+    return [(key, _may_hold(key)) for key in keys if key not in _CONVERSATION]
+
+
 @lru_cache(maxsize=4096)
-def _may_hold(key: str) -> Literal["conversation", "secret", "address or headers"] | None:
-    if key in _CONVERSATION:
-        return "conversation"
+def _may_hold(key: str) -> _Holds:
     if _SECRET_KEY.search(key):
         return "secret"
     name = key.lower()

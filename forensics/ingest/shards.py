@@ -99,11 +99,13 @@ def run_shard(shard: Shard) -> ShardResult:
 
 def _line_ends(path: Path, start: int, end: int) -> int:
     ends = 0
-    with path.open("rb", buffering=2**16) as file:
+    with path.open("rb", buffering=0) as file:
         file.seek(start)
-        while start < end and (piece := file.readline(min(end - start, 2**20))):
-            start += len(piece)
-            ends += piece.endswith(b"\n")
+        while start < end and (block := file.read(min(end - start, 2**17))):
+            start += len(block)
+            at = 0
+            while at := block.find(b"\n", at) + 1:  # quicker than `count`, as lines are long
+                ends += 1
     return ends
 
 
@@ -261,7 +263,8 @@ class _BatchBuilder:
             self._reject(part, entry, text, error)
             return
         origin = {"exchange": number, "part": part, "line": entry.line, "kind": entry.kind}
-        self.rows.write("origins", origin | {"digest": digest(text), "is_open": entry.is_open})
+        origin["digest"], origin["is_open"] = digest(text), entry.is_open
+        self.rows.write("origins", origin)
         self.stored += 1
 
     def _is_final(self, entry: Entry, exchange: Exchange, row: Json) -> bool:

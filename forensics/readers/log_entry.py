@@ -70,6 +70,8 @@ def unpacked(value: Any) -> Any:
 
 
 def as_object(value: Any) -> Json:
+    if type(value) is dict:
+        return value
     value = unpacked(value)
     return value if isinstance(value, dict) else {}
 

@@ -37,6 +37,7 @@ _AMBIGUOUS_TIME = (
     "the day and the month of `timestamp` could be either way round, so the time is left empty;"
     " write it as 2026-12-07T14:03:39Z"
 )
+_NOT_A_NUMBER = "`{}` is not a number, and is ignored"
 _WHOLE = Capture()
 _KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
 
@@ -52,10 +53,9 @@ def checked(holder: Json, key: str, kind: type, place: str = "") -> Any:
 
 def _objects(holder: Json, key: str, place: str = "") -> list[Json]:
     items: list[Any] = checked(holder, key, list, place) or []
-    if len(items) > 8 and set(map(type, items)) == {dict}:  # quicker than the loop
-        return items
-    for index, item in enumerate(items):
+    for item in items:
         if not isinstance(item, dict):
+            index = list(map(id, items)).index(id(item))
             raise BadRecord(
                 f"`{place}{key}[{index}]` is of type {json_type(item)}; write it as an object"
             )
@@ -63,6 +63,8 @@ def _objects(holder: Json, key: str, place: str = "") -> list[Json]:
 
 
 def whole_number(value: Any) -> int | None:
+    if value is None:
+        return None
     if isinstance(value, str) and re.fullmatch(r"\d{1,18}(\.0*)?", value.strip()):
         value = float(value) if "." in value else int(value)
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 2**62:
@@ -77,7 +79,7 @@ def _text(value: Any) -> str | None:
 def to_exchange(record: Any) -> Exchange:
     if not isinstance(record, dict):
         raise BadRecord(f"a record is a JSON object, and this is of type {json_type(record)}")
-    if all(record.get(key) is None for key in ESSENTIAL):
+    if record.get("request") is None and all(record.get(key) is None for key in ESSENTIAL):
         raise BadRecord("a record needs one of `request`, `response`, `error` or `raw_output`")
     chunks = checked(record, "raw_chunks", list)
     if chunks and not all(isinstance(chunk, str) for chunk in chunks):
@@ -117,15 +119,21 @@ def to_exchange(record: Any) -> Exchange:
     )
 
 
+def _as_text(body: Json) -> list[str]:
+    """The keys that should have a number, and have a string."""
+    if body.keys().isdisjoint(_NUMBERS):
+        return []
+    return [key for key in _NUMBERS if type(body.get(key)) is str]
+
+
 def _not_numbers(body: Json) -> tuple[str, ...]:
-    keys = [key for key in _NUMBERS if type(body.get(key)) is str]
-    return tuple(f"`{key}` is not a number, and is ignored" for key in keys)
+    return tuple(map(_NOT_A_NUMBER.format, _as_text(body)))
 
 
 def _with_numbers(body: Json) -> Json:
     """Servers take `"0.7"` for a number, and tables store numbers so."""
-    for key in _NUMBERS:
-        if type(body.get(key)) is str and type(number := decoded_or(body[key])) in (int, float):
+    for key in _as_text(body):
+        if type(number := decoded_or(body[key])) in (int, float):
             body = body | {key: number}
     return body
 
@@ -192,7 +200,6 @@ def to_request(body: Json) -> Request:
         listed = _objects(inner, "tools", "request.tool_choice.")
         choice, allowed = inner.get("mode"), tuple(filter(None, map(_name_in, listed)))
     tools = checked(body, "tools", list, "request.")
-    stops = body["stop"] if isinstance(body.get("stop"), list) else [body.get("stop")]
     if named:
         choice = "named"
     elif choice not in ("none", "required"):
@@ -206,8 +213,13 @@ def to_request(body: Json) -> Request:
         allowed_tools=allowed,
         stream=bool(body.get("stream")) if "stream" in body or body.get("messages") else None,
         max_tokens=whole_number(body.get("max_completion_tokens") or body.get("max_tokens")),
-        stop=tuple(stop for stop in stops if stop and isinstance(stop, str)),
+        stop=_stops(body["stop"]) if "stop" in body else (),
     )
+
+
+def _stops(given: Any) -> tuple[str, ...]:
+    stops = given if isinstance(given, list) else [given]
+    return tuple(stop for stop in stops if stop and isinstance(stop, str))
 
 
 def _name_in(tool: Any) -> str | None:
@@ -230,8 +242,11 @@ def _choice(choice: Json, usage: Json) -> Response:
     message = message or {"content": choice.get("text")}
     entries = _objects(message, "tool_calls", "response.choices[].message.")
     calls = calls_of(message)
-    if any(not call.readable and fails_for_depth(call.arguments) for call in calls):
-        raise BadRecord(f"a call's arguments are nested more than {MAX_DEPTH} deep, past our limit")
+    for call in calls:
+        if not call.readable and fails_for_depth(call.arguments):
+            raise BadRecord(
+                f"a call's arguments are nested more than {MAX_DEPTH} deep, past our limit"
+            )
     stop = choice.get("stop_reason", choice.get("matched_stop"))
     return Response(
         content=text_of(message.get("content")) or text_of(message.get("refusal")),
@@ -250,9 +265,10 @@ def _choice(choice: Json, usage: Json) -> Response:
 
 def _bad_fields(entries: list[Json]) -> Iterator[BadField]:
     """An id or a type that is left out, and not empty, may be the work of a logger."""
-    indexes = [entry["index"] for entry in entries if isinstance(entry.get("index"), int)]
-    if len(set(indexes)) < len(indexes):
-        yield "index"
+    if len(entries) > 1:
+        indexes = [entry["index"] for entry in entries if isinstance(entry.get("index"), int)]
+        if len(set(indexes)) < len(indexes):
+            yield "index"
     for entry in entries:
         if "id" in entry and not (entry["id"] and isinstance(entry["id"], str)):
             yield "id"

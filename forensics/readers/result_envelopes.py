@@ -42,7 +42,9 @@ def opened(text: str) -> tuple[str, bool]:
     """The text inside, and whether a field of an envelope says that it is an error."""
     has_failed, text = False, text.removeprefix(_SWE_AGENTS_LABEL)
     for _ in range(_MOST_LAYERS):
-        inner, is_flagged = _inside(_value_of(text))
+        if (value := _value_of(text)) is None:
+            break
+        inner, is_flagged = _inside(value)
         has_failed |= is_flagged
         if not inner:
             break

@@ -8,6 +8,7 @@ from typing import Any
 from forensics.domain.errors import BadRecord
 from forensics.domain.quotes import as_json
 
+_UNIX_TIME = re.compile(r"\d{9,19}(\.\d+)?")
 _YEAR_LAST = re.compile(
     r"(\d\d?)([-/.])(\d\d?)\2(\d{4})(?:,?\s+(\d\d?)(:[\d:.]+)\s*(?i:([ap])m)?(.*))?"
 )
@@ -21,7 +22,7 @@ def to_time(value: Any) -> datetime | None:
     if value is None or value == "":
         return None
     try:
-        if isinstance(value, str) and re.fullmatch(r"\d{9,19}(\.\d+)?", value.strip()):
+        if isinstance(value, str) and _UNIX_TIME.fullmatch(value.strip()):
             value = float(value)
         if isinstance(value, int | float) and not isinstance(value, bool):
             for _ in range(3):

@@ -1,11 +1,11 @@
 """What a server's error means. The HTTP status is read first, and then the message."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from forensics.domain.exchange import ServerError
 from forensics.domain.vocabulary import Stage
+from forensics.domain.wordings import any_of
 
 WORDING = "wording"
 
@@ -113,7 +113,7 @@ SIGNATURES = (
 )
 # fmt: on
 
-_PATTERNS = {one: re.compile(one.pattern, re.IGNORECASE) for one in (UNAVAILABLE, *SIGNATURES)}
+_PATTERNS = {one: any_of(one.pattern) for one in (UNAVAILABLE, *SIGNATURES)}
 _NEVER_RAN = (
     401,
     402,

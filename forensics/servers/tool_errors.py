@@ -2,9 +2,11 @@
 
 import re
 
+from forensics.domain.wordings import any_of
+
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns), re.IGNORECASE | re.MULTILINE)
+    return any_of(*patterns, flags=re.MULTILINE)
 
 
 # Before a path, or before the gap that `own_words` leaves for one.

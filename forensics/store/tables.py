@@ -26,7 +26,8 @@ SHARED_TABLES = {
 }
 # DuckDB works on 2,048 rows at a time, so only short rows keep its memory bounded.
 PIECE_LENGTH = 8192
-_PIECE_LENGTHS = (("prompt", PIECE_LENGTH), ("raw_output", PIECE_LENGTH), ("rest", PIECE_LENGTH))
+# Each turn's prompt repeats the one before. Shorter pieces leave less that is stored again.
+_PROMPT_PIECE_LENGTH = 2048
 # The columns of `judged_verdicts` that describe the exchange, whatever the verdict is.
 _DESCRIPTIVE = ("format", "attempted_calls", "delivered_calls", "looked_fine")
 _ASKED_LENGTH = 300
@@ -43,6 +44,7 @@ class Rows:
         self._deployment_keys: dict[int, tuple[int, Deployment]] = {}
         self.shared_keys: dict[str, set[int]] = {table: set() for table in SHARED_TABLES}
         self._written_messages: Task[tuple[list[int], int]] = Task(([], 0))
+        self._written_prompt: Task[tuple[str, list[int]]] = Task(("", []))
 
     def write(self, table: str, row: Json) -> None:
         try:
@@ -60,11 +62,13 @@ class Rows:
         record = without_credentials(record)
         keys, size = self._messages(exchange.request)
         row = _columns(record, exchange, keys)
-        for column, length in _PIECE_LENGTHS:
+        if exchange.prompt:
+            size += len(exchange.prompt)
+            self._cut_prompt(row, exchange.prompt, exchange.request)
+        for column in ("raw_output", "rest"):
             if text := row[column]:
                 size += len(text)
-                if len(text) >= length:
-                    self._cut(row, column, length)
+                self._cut(row, column)
         row["exchange"], row["tools_key"] = number, self._tools(exchange.request)
         row["deployment_key"] = self._deployment(record, exchange.deployment)
         row["record_bytes"] = size + len(exchange.request.tools_json)
@@ -90,19 +94,30 @@ class Rows:
         self.shared_keys[table].add(key)
         return is_new
 
-    def _cut(self, row: Json, column: str, length: int = PIECE_LENGTH) -> None:
+    def _cut(self, row: Json, column: str) -> None:
         """Leave only the end of a long text in the row. What comes before it goes to `pieces`."""
-        text = row[column]
-        if len(text) < length:
-            return
-        end = len(text) - len(text) % length
-        keys = row[f"{column}_pieces"] = []
-        for start in range(0, end, length):
-            piece = text[start : start + length]
+        if len(text := row[column]) >= PIECE_LENGTH:
+            keys = row[f"{column}_pieces"] = self._pieces(text, 0, PIECE_LENGTH)
+            row[column] = text[len(keys) * PIECE_LENGTH :]
+
+    def _cut_prompt(self, row: Json, prompt: str, request: Request) -> None:
+        start, keys = self._written_prompt.resume(request)[1]
+        if not prompt.startswith(start):
+            start, keys = "", []
+        if keys := keys + self._pieces(prompt, len(start), _PROMPT_PIECE_LENGTH):
+            end = len(keys) * _PROMPT_PIECE_LENGTH
+            row["prompt_pieces"], row["prompt"] = keys, prompt[end:]
+            self._written_prompt.finish(request, (prompt[:end], keys))
+
+    def _pieces(self, text: str, start: int, length: int) -> list[int]:
+        """The keys of the whole pieces from `start` on."""
+        keys = []
+        for end in range(start + length, len(text) + 1, length):
+            piece = text[end - length : end]
             keys.append(key := digest(piece.encode(errors="surrogatepass")))
             if self._is_new("pieces", key):
                 self.write("pieces", {"piece_key": key, "body": piece})
-        row[column] = text[end:]
+        return keys
 
     def _messages(self, request: Request) -> tuple[list[int], int]:
         """Their keys and their size."""
@@ -254,6 +269,8 @@ def _number(value: Any) -> float | None:
 
 
 def _penalty(body: Json) -> float | None:
+    if body.keys().isdisjoint(_NEUTRAL_PENALTIES):
+        return None
     above = [
         value - neutral
         for key, neutral in _NEUTRAL_PENALTIES.items()

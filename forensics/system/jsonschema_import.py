@@ -1,7 +1,7 @@
 """Importing jsonschema without its three-second wait.
 
-JupyterLab installs `rfc3987_syntax`, which builds dozens of grammars when it is imported, and
-jsonschema imports it for the `iri` format whether or not that format is ever checked.
+JupyterLab installs two libraries that build their grammars when they are imported. jsonschema
+imports them for the formats `iri` and `uri`, whether or not those are ever checked.
 """
 
 import sys
@@ -10,23 +10,29 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-_SLOW = "rfc3987_syntax"
+# The function that jsonschema takes from each.
+_SLOW = {"rfc3987_syntax": "is_valid_syntax", "rfc3986_validator": "validate_rfc3986"}
 
 
-class _OnFirstUse(ModuleType):
-    @staticmethod
-    def is_valid_syntax(*arguments: Any, **options: Any) -> Any:
-        return import_module(_SLOW).is_valid_syntax(*arguments, **options)
+def _on_first_use(name: str) -> ModuleType:
+    def function(*arguments: Any, **options: Any) -> Any:
+        return getattr(import_module(name), _SLOW[name])(*arguments, **options)
+
+    module = ModuleType(name)
+    setattr(module, _SLOW[name], function)
+    return module
 
 
 def import_jsonschema() -> None:
-    """jsonschema behaves as ever afterwards: the first check of an `iri` pays for the import."""
-    if "jsonschema" in sys.modules or _SLOW in sys.modules or find_spec(_SLOW) is None:
+    """jsonschema behaves as ever afterwards: the first check of such a format pays for the import."""
+    if "jsonschema" in sys.modules:
         return
-    sys.modules[_SLOW] = _OnFirstUse(_SLOW)
+    slow = [name for name in _SLOW if name not in sys.modules and find_spec(name)]
+    sys.modules.update({name: _on_first_use(name) for name in slow})
     try:
         import_module("jsonschema")
-    except ImportError:  # a release that wants more of that module gets the real one
+    except ImportError:  # a release that wants more of those modules gets the real ones
         pass
     finally:
-        del sys.modules[_SLOW]
+        for name in slow:
+            del sys.modules[name]

@@ -5,6 +5,7 @@ import unicodedata
 
 from msgspec import Struct
 
+from forensics.domain.lazy import kept_with_its_argument
 from forensics.domain.quotes import listed
 from forensics.servers.request_fields import PENALTIES
 from forensics.trace.trace import Trace
@@ -57,11 +58,13 @@ def _is_extreme(setting: Setting) -> bool:
     return setting.value >= (halfway if against_advice else penalty.extreme)
 
 
+@kept_with_its_argument
 def penalties(trace: Trace) -> list[Setting]:
     """Penalties above the publisher's, which push the model away from repeating text exactly."""
     found = []
-    for field in filter(trace.request.body.__contains__, PENALTIES):
-        penalty = PENALTIES[field]
+    for field, penalty in PENALTIES.items():
+        if trace.request.body.get(field, penalty.neutral) == penalty.neutral:
+            continue
         setting = _setting(trace, field, penalty.neutral)
         if setting and setting.value >= penalty.spoils_copies and setting.value > setting.advised:
             found.append(setting)

@@ -3,13 +3,7 @@
 They may only silence an alarm. Each such alarm also needs a sign that does not depend on language.
 """
 
-import re
-
-
-def any_of(*patterns: str) -> re.Pattern[str]:
-    """A pattern that finds any of these patterns, in any case."""
-    return re.compile("|".join(patterns), re.IGNORECASE)
-
+from forensics.domain.wordings import any_of
 
 # As words: not in "config.json" or "me@example.org".
 ASKS_FOR_JSON = any_of(r"(?<![A-Za-z0-9_./])json(?![A-Za-z0-9_])")

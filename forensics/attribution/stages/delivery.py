@@ -300,9 +300,8 @@ def _breaches(trace: Trace) -> Iterator[str]:
     ids = [call.id for call in response.calls if call.id]
     if len(set(ids)) < len(ids):
         yield "Two delivered calls have the same id, so the client cannot match their results."
-    yield from (
-        f"The stream was irregular: {one}." for one in _BAD_STREAM if one in trace.capture.irregular
-    )
+    if irregular := trace.capture.irregular:
+        yield from (f"The stream was irregular: {one}." for one in _BAD_STREAM if one in irregular)
     if not trace.has_raw and trace.output and trace.output.field == "content":
         if any(not one.defects for one in trace.attempts):
             yield "The call was delivered, and its markup was also sent to the user as `content`."

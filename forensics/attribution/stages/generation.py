@@ -11,9 +11,10 @@ from forensics.attribution.traits import ends_early
 from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Overflow
 from forensics.domain.quotes import as_json, code, count, listed, quote
+from forensics.domain.wordings import any_of
 from forensics.formats.attempt import Attempt
 from forensics.formats.catalogue import Format
-from forensics.servers.request_fields import END_MASKS, TOKEN_FILTERS, unknown_fields
+from forensics.servers.request_fields import END_MASKS, SAMPLING, TOKEN_FILTERS, unknown_fields
 from forensics.trace.constraint import has_grammar
 from forensics.trace.delivered_calls import read_the_markers
 from forensics.trace.end_tokens import passed_end_token
@@ -25,7 +26,6 @@ from forensics.trace.sampling import (
 )
 from forensics.trace.token_counts import cut_by_window, tokens_needed
 from forensics.trace.trace import Trace
-from forensics.trace.user_words import any_of
 
 _ENDS_EARLY = any_of(
     r"EOF while parsing|unexpected end of|unterminated string|missing closing quote"
@@ -35,13 +35,15 @@ _DSML = "｜DSML｜"
 _UNDECODED = re.compile(
     r'[,:>}][ĠĊ]|[ĠĊ]["{<]|\w[Ġ▁](?<!tool▁)(?<!calls▁)(?<!call▁)\w|<0x[0-9A-F]{2}>|\ufffd'
 )
+_SETTINGS = {*SAMPLING, *TOKEN_FILTERS, *END_MASKS}
 _ENDLESS_CALLS = 5
 _FIRST_TOKEN, _OVERFLOWED = "!", 40
 _FEWEST_CHARACTERS_PER_TOKEN = 2.5
 
 
 def check(trace: Trace) -> StageResult:
-    defects = [*_context(trace), *_settings(trace), *_ending(trace)]
+    settings = () if _SETTINGS.isdisjoint(trace.request.body) else _settings(trace)
+    defects = [*_context(trace), *settings, *_ending(trace)]
     return StageResult(tuple(defects), needs=_needs(trace))
 
 

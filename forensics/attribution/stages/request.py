@@ -14,12 +14,12 @@ from forensics.domain.exchange import Request
 from forensics.domain.json_values import decoded_or, value_at
 from forensics.domain.messages import text_of
 from forensics.domain.quotes import as_json, code, quote
+from forensics.domain.wordings import any_of
 from forensics.formats.json_calls import is_cut_json
 from forensics.schemas.expected import names_of
 from forensics.schemas.tools import Tool, Toolset
 from forensics.schemas.walk import TO_A_DEFINITION, subschemas
 from forensics.trace.trace import Trace
-from forensics.trace.user_words import any_of
 
 # What an error says if it is about a defect that we found ourselves.
 _ABOUT_A_SCHEMA = any_of(r"schema|param|grammar|propert|required|\btype")

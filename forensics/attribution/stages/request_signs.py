@@ -12,6 +12,7 @@ from forensics.domain.exchange import Call, Json
 from forensics.domain.json_values import Path, leaves, value_at
 from forensics.domain.messages import said_by, text_of
 from forensics.domain.quotes import as_json, code, quote
+from forensics.domain.wordings import any_of
 from forensics.formats.declared_types import branches, schema_at
 from forensics.formats.identify import alike, format_taught, is_among
 from forensics.schemas.expected import Difference, names_of
@@ -32,7 +33,6 @@ from forensics.trace.copied_from_prompt import (
 )
 from forensics.trace.failed_programs import runs_a_program
 from forensics.trace.trace import Trace
-from forensics.trace.user_words import any_of
 from forensics.trace.value_sources import occurs, undeclared_argument
 
 _WAS_REFUSED = any_of(r"error|unknown|not (?:found|available|exist)|no such|invalid")

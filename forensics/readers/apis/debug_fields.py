@@ -7,8 +7,8 @@ from forensics.readers.apis.logprobs import text_of_logprobs
 from forensics.readers.log_entry import as_object, note, objects, present
 from forensics.readers.native_record import whole_number
 
-_IN_CHOICE = ("token_ids", "response_token_ids", "provider_specific_fields", "logprobs", "text")
-_IN_BODY = ("prompt_token_ids", "prompt_text", "__verbose", "sglext")
+_IN_CHOICE = {"token_ids", "response_token_ids", "provider_specific_fields", "logprobs", "text"}
+_IN_BODY = {"prompt_token_ids", "prompt_text", "__verbose", "sglext"}
 _LLAMA_CPP_FINISH = {"limit": "length", "eos": "stop", "word": "stop"}
 _LLAMA_CPP_SAMPLING = (
     "temperature", "repeat_penalty", "presence_penalty", "frequency_penalty", "dry_multiplier",
@@ -22,7 +22,9 @@ def lift_extras(record: Json, body: Json) -> Json | None:
     A plain completion was never parsed: it gives raw text, and no response to hold against it.
     """
     choices = objects(body.get("choices"))
-    if not choices or not (any(map(choices[0].get, _IN_CHOICE)) or any(map(body.get, _IN_BODY))):
+    if not choices or (_IN_CHOICE.isdisjoint(choices[0]) and _IN_BODY.isdisjoint(body)):
+        return body
+    if not (any(map(choices[0].get, _IN_CHOICE)) or any(map(body.get, _IN_BODY))):
         return body
     choice = dict(choices[0])
     choice = as_object(choice.pop("provider_specific_fields", None)) | choice  # LiteLLM's place

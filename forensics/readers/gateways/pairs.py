@@ -56,7 +56,9 @@ def is_pair(item: Json) -> bool:
 
 def read_pair(item: Json) -> Iterator[Json]:
     request_key, response_key = _request_key(item), _response_key(item)
-    rest = {key: value for key, value in item.items() if key not in (request_key, response_key)}
+    rest = item.copy()
+    for key in filter(None, (request_key, response_key)):
+        rest.pop(key, None)
     request = item[request_key] if request_key else None
     if request is None and "messages" in item:
         request = {key: request_field(key, rest.pop(key)) for key in _REQUEST_FIELDS if key in rest}
