@@ -1,8 +1,9 @@
 """Failures grouped by deployment and mechanism, and ranked."""
 
 from collections import Counter, defaultdict
+from concurrent.futures import Future
 
-from forensics.analysis.costs import costs
+from forensics.analysis.costs import Key, costs
 from forensics.analysis.patterns import patterns
 from forensics.analysis.shared_fixes import SharedFixes, fix_fields
 from forensics.attribution.mechanisms import BY_SLUG
@@ -102,7 +103,8 @@ def diagnosis_of(mechanism: str) -> str:
     return known.summary if known else OTHER_DIAGNOSES.get(mechanism, mechanism)
 
 
-def find(connection: Connection) -> list[Finding]:
+def find(connection: Connection, spending: Future[dict[Key, Cost]] | None = None) -> list[Finding]:
+    """`spending` gives the `costs`, if another thread works them out meanwhile."""
     groups = rows(connection, _GROUPS)
     if not groups:
         return []
@@ -117,10 +119,10 @@ def find(connection: Connection) -> list[Finding]:
         ).fetchall()
     )
     fixes = SharedFixes(connection)
-    spent = costs(connection)
     conversations: _Conversations = defaultdict(list)
     for label, mechanism, *counts in connection.execute(_CONVERSATIONS).fetchall():
         conversations[label, mechanism].append(tuple(counts))
+    spent = spending.result() if spending else costs(connection)
     findings = []
     for rank, group in enumerate(groups, start=1):
         if not group["failures"]:

@@ -40,11 +40,16 @@ class SharedFixes:
         self._rows: dict[Key, list[Json]] = defaultdict(list)
         for row in rows(connection, _FIXES):
             self._rows[row["deployment"], row["cause"], row["mechanism"]].append(row)
-        for (label, _, _), own in self._rows.items():
+        examples = {
+            key: own[0]["example"]
+            for key, own in self._rows.items()
+            if any(one["fix_action"] == "raise_max_tokens" for one in own)
+        }
+        records = fetch_records(connection, list(examples.values()))
+        for key, own in self._rows.items():
             budget = None
-            if any(one["fix_action"] == "raise_max_tokens" for one in own):
-                (example,) = fetch_records(connection, [own[0]["example"]]).values()
-                budget = _budget_fix(lengths[label], example.get("request") or {})
+            if key in examples:
+                budget = _budget_fix(lengths[key[0]], records[examples[key]].get("request") or {})
             for one in own:
                 one["shared"] = _shared_fix(one, own, budget)
 

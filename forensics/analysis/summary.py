@@ -7,6 +7,7 @@ from functools import cached_property
 
 from forensics.analysis import breakdowns
 from forensics.analysis.actions import ActionList, action_lists
+from forensics.analysis.costs import costs
 from forensics.analysis.decision import UNKNOWN_MODEL, decide, model_counts
 from forensics.analysis.faults import Fault, faults_of
 from forensics.analysis.findings import find
@@ -215,7 +216,9 @@ def summarise(database: Database, target: float) -> Summary:
         # Most of these queries' time goes into planning them, which takes one core.
         with connection.cursor() as other, ThreadPoolExecutor(1) as thread:
             other.execute("USE forensics")
-            return _summary(connection, thread.submit(_apart_from_findings, other), target)
+            spending = thread.submit(costs, other)
+            others = thread.submit(_apart_from_findings, other)
+            return _summary(connection, find(connection, spending), others, target)
 
 
 def _apart_from_findings(connection: Connection) -> Json:
@@ -235,8 +238,9 @@ def _first_fix(model: str, findings: list[Finding]) -> str:
     return "Start with the fixes of the findings."
 
 
-def _summary(connection: Connection, others: Future[Json], target: float) -> Summary:
-    findings = find(connection)
+def _summary(
+    connection: Connection, findings: list[Finding], others: Future[Json], target: float
+) -> Summary:
     causes: dict[str, int] = {}
     for finding in findings:
         if finding.failures and finding.mechanism != REFUSAL:

@@ -54,6 +54,8 @@ def main() -> None:
     except (MemoryError, BrokenExecutor):
         print(_NO_MEMORY, file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # spares the exit a search for garbage
 
 
 def _terminate(number: int, _frame: object) -> None:

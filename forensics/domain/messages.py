@@ -3,8 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from forensics.domain.exchange import Call, Json
+from forensics.domain.earlier_turns import Task
+from forensics.domain.exchange import Call, Json, Request
 from forensics.domain.json_values import decode
+from forensics.domain.lazy import kept_with_its_argument
+
+_CALLS: Task[list[tuple[Call, ...]]] = Task([])
 
 
 def parts_of(content: Any) -> list[str]:
@@ -80,6 +84,14 @@ def earlier_calls(messages: list[Json]) -> Iterator[Call]:
 
 def calls_by_message(messages: list[Json]) -> list[tuple[Call, ...]]:
     return [calls_of(one) if one.get("role") == "assistant" else () for one in messages]
+
+
+@kept_with_its_argument
+def turns_of(request: Request) -> list[tuple[Call, ...]]:
+    """The calls of each message."""
+    messages, known = _CALLS.resume(request)
+    _CALLS.finish(request, turns := known + calls_by_message(messages))
+    return turns
 
 
 def said_by(messages: list[Json], *roles: str) -> list[str]:

@@ -10,7 +10,6 @@ from forensics.domain.secrets import mask, mask_in_place
 
 _LONGEST_SECRET = 2000
 _ENCODER = json.JSONEncoder(ensure_ascii=False, default=str)
-_GUILLEMETS = str.maketrans("«»", "‹›")
 
 
 def quote(value: object, limit: int = 80) -> str:
@@ -18,7 +17,11 @@ def quote(value: object, limit: int = 80) -> str:
     text = value if isinstance(value, str) else as_json(value)
     # Before the cut, which would leave the end of a key that no pattern knows.
     text = mask(text if len(text) < 4000 else text[:2000] + text[-2000:])
-    return "«" + shortened(text, limit).translate(_GUILLEMETS).replace("\n", "\\n") + "»"
+    return "«" + _without_guillemets(shortened(text, limit)).replace("\n", "\\n") + "»"
+
+
+def _without_guillemets(text: str) -> str:
+    return text.replace("«", "‹").replace("»", "›")
 
 
 def shortened(text: str, limit: int) -> str:
@@ -40,7 +43,7 @@ def quote_value(value: object) -> str:
 
 def code(name: object) -> str:
     """Something that the team declared: a tool, a property, a flag."""
-    return "`" + str(name)[:160].translate(_GUILLEMETS).replace("\n", " ") + "`"
+    return "`" + _without_guillemets(str(name)[:160]).replace("\n", " ") + "`"
 
 
 def as_json(value: object) -> str:

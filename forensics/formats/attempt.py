@@ -53,7 +53,7 @@ class Attempt(Struct, frozen=True):
         return Call(self.name or "", self.arguments, self.arguments is not None, self.id)
 
     def has(self, *kinds: DefectKind) -> bool:
-        return any(defect.kind in kinds for defect in self.defects)
+        return bool(self.defects) and any(defect.kind in kinds for defect in self.defects)
 
     def flawed(self, kind: DefectKind, start: int, end: int, message: str) -> "Attempt":
         return replace(self, defects=(*self.defects, Defect(kind, start, end, message)))

@@ -53,7 +53,7 @@ def gaps(spans: Iterable[Span], length: int, position: int = 0) -> list[Span]:
 
 
 def without_end_tokens(text: str) -> str:
-    for token in END_OF_TURN:
+    for token in END_OF_TURN if "<" in text or "[" in text else ():
         text = text.replace(token, "")
     return text.strip()
 
@@ -169,7 +169,7 @@ def best_reading(
     readings: list[Reading] = []
     for format in formats:
         reading = read(text, format, schemas, opened=opened, cut=cut)
-        if any(_only_shows(earlier, reading.calls) for earlier in readings):
+        if reading.calls and any(_only_shows(earlier, reading.calls) for earlier in readings):
             continue
         if reading.calls and not any(call.defects for call in reading.calls):
             if not reading.calls[0].start or not reading.content:
@@ -181,9 +181,7 @@ def best_reading(
 def _only_shows(reading: Reading, calls: Sequence[Attempt]) -> bool:
     """Whether each of `calls` is the inside of one of this reading's drafts or examples."""
     shown = [one for one in (*reading.drafts, *reading.quoted) if not one.defects]
-    return bool(calls) and all(
-        any(one.start < call.start < one.end for one in shown) for call in calls
-    )
+    return all(any(one.start < call.start < one.end for one in shown) for call in calls)
 
 
 def sense(reading: Reading) -> tuple[int, ...]:

@@ -118,7 +118,8 @@ def _expects_no_join(
 ) -> bool:
     """The case and the new logs are of one kind, going by the first record of each log."""
     sources = [plan.source for plan in plans if plan.has_more]
-    kinds = {row["kind"] for row in database.query("SELECT DISTINCT kind FROM origins")}
+    stored = [] if database.is_new else database.query("SELECT DISTINCT kind FROM origins")
+    kinds = {row["kind"] for row in stored}
     if not kinds and len(sources) + len(tables) == 1:
         return True
     if any(source.layout in SERVERS for source in sources):

@@ -110,7 +110,7 @@ def _line_ends(path: Path, start: int, end: int) -> int:
 
 
 def packed(rows: Rows, records: int) -> Batch:
-    compress = zstandard.ZstdCompressor(level=-5).compress
+    compress = zstandard.ZstdCompressor(level=-40).compress
     for table, keys in rows.shared_keys.items():
         if keys:  # apart from their rows, so that a load finds the new ones without reading those
             rows.write("shared_keys", {"of_table": table, "keys": keys})

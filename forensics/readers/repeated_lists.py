@@ -96,8 +96,10 @@ class RepeatedLists:
 
     def parse(self, line: bytes) -> Any:
         """What `parse_json` gives, except that two lines share the objects that they repeat."""
-        short, tools = self._tools.shortened(line)
-        short, messages = self._messages.shortened(short)
+        short, messages = self._messages.shortened(line)
+        short, tools = self._tools.shortened(short)
+        if tools and not messages:  # the tools may have a key of that name
+            short, messages = self._messages.shortened(short)
         if tools or messages:
             with suppress(BadRecord, LookupError, TypeError):
                 return self._completed(short, {self._tools: tools, self._messages: messages})

@@ -66,6 +66,7 @@ class Database:
         self.path = Path(self._temporary_file() if path is None else path).expanduser().resolve()
         self._file = self.path  # or a copy, if the case is read-only and has to change
         self._lock = _locks.setdefault(self.path, threading.RLock())
+        self.is_new = False  # this object made the file
         if not self.path.exists() or (
             self.path.is_file() and not self.path.stat().st_size and create
         ):
@@ -75,7 +76,8 @@ class Database:
                     f" {path}"
                 )
             self._create()
-        self._migrate()
+        if not self.is_new:
+            self._migrate()
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -172,6 +174,7 @@ class Database:
                 fresh.chmod(0o600)
                 with suppress(OSError):
                     os.link(fresh, self.path)
+                    self.is_new = True
                 if not self.path.exists() or not self.path.stat().st_size:  # no hard links here
                     fresh.replace(self.path)
         except (OSError, duckdb.Error) as error:

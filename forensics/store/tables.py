@@ -169,7 +169,7 @@ def _columns(record: Json, exchange: Exchange, message_keys: list[int]) -> Json:
     asked = request.messages[-1 - roles[::-1].index("user")] if "user" in roles else {}
     return {
         "id": exchange.id,
-        "timestamp": exchange.timestamp and exchange.timestamp.replace(tzinfo=None),
+        "timestamp": exchange.timestamp,  # always in UTC
         "conversation_id": exchange.conversation_id,
         "turn": 1 + roles.count("assistant") if roles else None,
         "stream": request.stream,

@@ -9,7 +9,7 @@ from msgspec import Struct
 from forensics.domain.earlier_turns import Task
 from forensics.domain.exchange import Call, Request
 from forensics.domain.json_values import decoded_or
-from forensics.domain.messages import calls_by_message, reasoning_of, text_of
+from forensics.domain.messages import reasoning_of, text_of, turns_of
 from forensics.domain.quotes import as_json, code, quote
 from forensics.formats.output_reader import END_OF_TURN
 from forensics.schemas.tools import Toolset
@@ -54,7 +54,7 @@ def audit(request: Request, prompt: str, tools: Toolset | None) -> tuple[Flaw, .
     own = _Audit(request, prompt, marks)
     end = end_of_verbatim(messages, prompt, max(0, len(checked.start) - 1))
     if end is None:
-        lost = MessageCheck(request, own.turns, prompt).flaws()
+        lost = MessageCheck(request, turns_of(request), prompt).flaws()
         return (*own.tools(tools), *lost, *own.misprinted_calls(), *own.additions())
     if end < len(prompt):
         _VERBATIM.finish(request, _Checked(prompt[: end + 1], marks))
@@ -72,13 +72,9 @@ class _Audit:
     def _text(self, position: int) -> str:
         return text_of(self.request.messages[position].get("content"))
 
-    @cached_property
-    def turns(self) -> list[tuple[Call, ...]]:
-        return calls_by_message(self.request.messages)
-
     @property
     def calls(self) -> list[Call]:
-        return [call for turn in self.turns for call in turn]
+        return [call for turn in turns_of(self.request) for call in turn]
 
     @cached_property
     def said(self) -> str:

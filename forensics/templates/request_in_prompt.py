@@ -71,14 +71,15 @@ def _spellings(text: str) -> Iterator[str]:
 
 
 def _is_inside_a_word(form: str, prompt: str, at: int) -> bool:
-    def joined(pair: str) -> bool:
-        return len(pair) == 2 and pair.isascii() and pair.isalnum()
-
-    after_escape = prompt[max(0, at - 2) : at] in ("\\n", "\\t")
     end = at + len(form)
-    return (at > 0 and joined(prompt[at - 1 : at + 1]) and not after_escape) or joined(
-        prompt[end - 1 : end + 1]
-    )
+    if _is_joined(prompt[end - 1 : end + 1]):
+        return True
+    is_joined = at > 0 and _is_joined(prompt[at - 1 : at + 1])
+    return is_joined and prompt[max(0, at - 2) : at] not in ("\\n", "\\t")
+
+
+def _is_joined(pair: str) -> bool:
+    return pair.isalnum() and len(pair) == 2 and pair.isascii()
 
 
 def end_of_verbatim(messages: list[Json], prompt: str, at: int) -> int | None:

@@ -163,7 +163,7 @@ class OutputFinder:
         if getattr(format.syntax, "bare", False) and not self.likely:
             # With nothing known of the model, bare JSON that was delivered is in its own format.
             return bool(self.delivered) or self.cut or any(m in text for m in format.syntax.markers)
-        return any(marker in text for marker in format.syntax.markers[:2])
+        return any(map(text.__contains__, format.syntax.markers[:2]))
 
 
 def _failed_generation(message: str) -> str | None:

@@ -5,7 +5,7 @@ from forensics.domain.earlier_turns import Task
 from forensics.domain.exchange import Call, Exchange
 from forensics.domain.json_values import leaves
 from forensics.domain.lazy import lazy
-from forensics.domain.messages import calls_by_message, said_by, text_of
+from forensics.domain.messages import said_by, text_of, turns_of
 from forensics.domain.quotes import code, quote
 from forensics.domain.verdict import Evidence, Violation
 from forensics.formats.attempt import Attempt, Schemas
@@ -92,10 +92,10 @@ class Trace:
         calls = (self.exchange.expected or {}).get("calls")
         return bool(calls) and all("arguments" in call for call in calls or ())
 
-    @lazy
+    @property
     def turns(self) -> list[tuple[Call, ...]]:
         """The calls of each message."""
-        return calls_by_message(self.request.messages)
+        return turns_of(self.request)
 
     @lazy
     def earlier_calls(self) -> list[Call]:

@@ -156,7 +156,7 @@ def _other_notation(trace: Trace, symptom: Symptom) -> Iterator[Defect]:
 def _changed_arguments(trace: Trace, symptom: Symptom) -> Iterator[Defect]:
     if not trace.format or not symptom.call:
         return
-    texts = [trace.text, *(as_json(call.arguments) for call in (symptom.call, *trace.calls))]
+    texts = {trace.text, *(as_json(call.arguments) for call in (symptom.call, *trace.calls))}
     marks = (_PYTHON_CONTAINER, _PYTHON_WORD, _ADDED_QUOTE)
     looks_changed = not symptom.call.arguments or any(
         mark.search(text) for mark in marks for text in texts
