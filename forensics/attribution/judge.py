@@ -24,22 +24,29 @@ _NOT_RULED_OUT = "The evidence does not rule this stage out."
 
 
 def judge(exchange: Exchange, rules: tuple[Rule, ...] = ()) -> Verdict:
-    return finished(judging(exchange, rules))
+    return finished(judging(exchange, rules))[0]
 
 
 def examine(trace: Trace) -> tuple[Verdict, Results]:
     return finished(_examining(trace))
 
 
-def judging(exchange: Exchange, rules: tuple[Rule, ...]) -> Steps[Verdict]:
-    """The verdict on the first choice that failed, or else on the first."""
-    first, _ = yield from _examining(Trace(exchange, rules))
-    for number, other in enumerate(_other_choices(exchange) if first.outcome == "ok" else (), 1):
-        verdict = examine(Trace(other, rules))[0]
+def judging(exchange: Exchange, rules: tuple[Rule, ...]) -> Steps[tuple[Verdict, Results]]:
+    first = _examining(Trace(exchange, rules))
+    return _among_choices(first, exchange, rules) if exchange.other_choices else first
+
+
+def _among_choices(
+    first: Steps[tuple[Verdict, Results]], exchange: Exchange, rules: tuple[Rule, ...]
+) -> Steps[tuple[Verdict, Results]]:
+    """The first choice that failed, or else the first."""
+    found = yield from first
+    for number, other in enumerate(_other_choices(exchange) if found[0].outcome == "ok" else (), 1):
+        verdict, results = examine(Trace(other, rules))
         if verdict.outcome != "ok":
             place = Evidence(f"This is about `choices[{number}]`.")
-            return replace(verdict, evidence=(place, *verdict.evidence))
-    return first
+            return replace(verdict, evidence=(place, *verdict.evidence)), results
+    return found
 
 
 def _examining(trace: Trace) -> Steps[tuple[Verdict, Results]]:
@@ -122,8 +129,6 @@ def _parser_traceback(trace: Trace, found: Attribution) -> str:
 
 def _other_choices(exchange: Exchange) -> list[Exchange]:
     """The raw text and the tool results belong to the first choice."""
-    if not exchange.other_choices:
-        return []
     bare = replace(
         exchange, raw_output=None, raw_chunks=None, raw_finish_reason=None, tool_results=()
     )

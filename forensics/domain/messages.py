@@ -1,6 +1,7 @@
 """Reading chat messages, whatever shape their content has."""
 
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 from forensics.domain.earlier_turns import Task
@@ -22,7 +23,13 @@ def parts_of(content: Any) -> list[str]:
 
 
 def text_of(content: Any) -> str:
+    if content is None:
+        return ""
     return content if isinstance(content, str) else "\n".join(parts_of(content))
+
+
+def roles_of(messages: list[Json]) -> list[Any]:
+    return list(map(dict.get, messages, repeat("role")))
 
 
 def reasoning_of(message: Json) -> str:

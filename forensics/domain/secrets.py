@@ -59,8 +59,9 @@ def mask_in_place(text: str) -> str:
 
 def without_credentials(record: Json, depth: int = 0) -> Json:
     """The record with the values of keys such as `api_key` and `Authorization` masked."""
-    cleared = record.copy()
-    for key, holds in _outside_conversation(tuple(record)):
+    keys = _worth_a_look(tuple(record), tuple(map(type, record.values())))
+    cleared = record.copy() if keys else record
+    for key, holds in keys:
         if not (value := record[key]):
             continue
         if holds == "secret":
@@ -75,8 +76,13 @@ def without_credentials(record: Json, depth: int = 0) -> Json:
 
 
 @lru_cache(maxsize=1024)
-def _outside_conversation(keys: tuple[str, ...]) -> list[tuple[str, _Holds]]:
-    return [(key, _may_hold(key)) for key in keys if key not in _CONVERSATION]
+def _worth_a_look(keys: tuple[str, ...], types: tuple[type, ...]) -> list[tuple[str, _Holds]]:
+    """The records of a log have few shapes, and in most objects no key needs a look."""
+    return [
+        (key, _may_hold(key))
+        for key, kind in zip(keys, types, strict=True)
+        if key not in _CONVERSATION and (_may_hold(key) or key == "name" or issubclass(kind, dict))
+    ]
 
 
 @lru_cache(maxsize=4096)

@@ -14,6 +14,7 @@ import zstandard
 from msgspec import Struct
 
 from forensics.attribution.judge import judging
+from forensics.attribution.results import Results
 from forensics.domain.changed_copy import replace
 from forensics.domain.earlier_turns import Conversations
 from forensics.domain.errors import BadCaseFile, BadRecord
@@ -196,8 +197,8 @@ class _BatchBuilder:
         for group in _groups(self.waiting):
             due = [one for one in group if self._is_due(one)]
             jobs = (judging(one.exchange, self.rules) for one in due)
-            verdicts = in_lockstep(jobs, BadRecord, RecursionError)
-            by_record = dict(zip(map(id, due), verdicts, strict=True))
+            judged = in_lockstep(jobs, BadRecord, RecursionError)
+            by_record = dict(zip(map(id, due), judged, strict=True))
             for one in group:
                 self._store(one, by_record.get(id(one)))
         return replace(packed(self.rows, self.stored), remarks=self.remarks)
@@ -250,14 +251,14 @@ class _BatchBuilder:
         # A record that is too deep for the judge must be rejected while its line is known.
         return self._is_final(one.entry, one.exchange, one.row) or _is_deep(one.entry, one.record)
 
-    def _store(self, one: _Waiting, verdict: Verdict | Exception | None) -> None:
+    def _store(self, one: _Waiting, judged: tuple[Verdict, Results] | Exception | None) -> None:
         part, entry, text, exchange, row = one.part, one.entry, one.text, one.exchange, one.row
         number = row["exchange"]
         try:
-            if isinstance(verdict, Exception):
-                raise verdict
-            if verdict:
-                self.rows.add_verdict(number, exchange, verdict)
+            if isinstance(judged, Exception):
+                raise judged
+            if judged:
+                self.rows.add_verdict(number, exchange, judged[0])
             self.rows.write("exchange_rows", row)
         except (BadRecord, RecursionError) as error:
             self._reject(part, entry, text, error)
@@ -299,8 +300,8 @@ def judge_page(rules: tuple[Rule, ...], page: Page) -> Batch:
     conversations = Conversations()
     for exchange in exchanges:
         conversations.add(exchange.request)
-    verdicts = in_lockstep(judging(exchange, rules) for exchange in exchanges)
-    for key, exchange, verdict in zip(page.records, exchanges, verdicts, strict=True):
+    judged = in_lockstep(judging(exchange, rules) for exchange in exchanges)
+    for key, exchange, (verdict, _) in zip(page.records, exchanges, judged, strict=True):
         kept = page.breaches.get(key) if verdict.outcome == "ok" else None
         rows.add_verdict(key, exchange, verdict, kept)
     return packed(rows, len(page.records))

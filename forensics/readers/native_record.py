@@ -141,7 +141,7 @@ def _with_numbers(body: Json) -> Json:
 def deployment_fields(record: Json) -> Json:
     """The record's `deployment`, with what its request and response give away."""
     given: Json = checked(record, "deployment", dict) or {}
-    known = {key: given[key] for key in DEPLOYMENT_FIELDS if key in given}
+    known = {key: given[key] for key in filter(given.__contains__, DEPLOYMENT_FIELDS)}
     request, response = _body(record, "request"), _body(record, "response")
     if not known.get("model"):
         model = request.get("model") or response.get("model")

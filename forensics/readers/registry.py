@@ -46,6 +46,8 @@ _KINDS: dict[str, Callable[[Json], bool]] = {
     "native": pairs.is_pair,
     "body": pairs.is_body,
 }
+_HAVE_NO_REQUEST = ("litellm", "batch", "bfcl-multi-turn", "bfcl")
+_BESIDE_A_REQUEST = [one for one in _KINDS.items() if one[0] not in _HAVE_NO_REQUEST]
 # Whole runs and recordings. Few have a `request` of their own, so a native record skips these.
 _CONTAINERS: dict[str, Callable[[Json], bool]] = {
     "vcr": http.is_cassette,
@@ -82,7 +84,7 @@ def kind_of(item: Json) -> str | None:
         for kind, fits in _CONTAINERS.items():
             if fits(item):
                 return kind
-    for kind, fits in _KINDS.items():
+    for kind, fits in _BESIDE_A_REQUEST if "request" in item else _KINDS.items():
         if fits(item):
             return kind
     return None

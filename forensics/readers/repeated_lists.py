@@ -38,9 +38,9 @@ class _Start(Struct, frozen=True):
     items: list[Any]
 
 
-def _window(text: bytes, start: int, length: int) -> bytes:
-    """Not the first bytes, since many conversations have the same system prompt."""
-    end = start + (1 << length.bit_length() - 1)
+def _window(text: bytes) -> bytes:
+    """It ends at a power of two. Not the first bytes: many conversations have one system prompt."""
+    end = 1 << len(text).bit_length() - 1
     return text[end - _WINDOW : end]
 
 
@@ -62,13 +62,13 @@ class _Starts:
         if self._known and (at := line.find(self._written_key)) >= 0:
             at += len(self._written_key)
             at += line.startswith(b" ", at)
-            length = len(line) - at
-            while length >= _SHORTEST:
-                start = self._known.get(_window(line, at, length))
+            end = 1 << (len(line) - at).bit_length() >> 1
+            while end >= _SHORTEST:
+                start = self._known.get(line[at + end - _WINDOW : at + end])
                 if start and line.startswith(start.text, at):
                     self._bytes_in_vain = 0
                     return _WRITTEN.join((line[:at], line[at + len(start.text) :])), start
-                length //= 2
+                end //= 2
         return line, None
 
     def learn(self, written: msgspec.Raw, items: list[Any], start: _Start | None) -> None:
@@ -76,10 +76,10 @@ class _Starts:
         text = bytes(written)[:-1]
         if start:
             text = start.text + text[len(_WRITTEN) :]
-            self._forget(_window(start.text, 0, len(start.text)))
+            self._forget(_window(start.text))
         self._bytes_in_vain += max(len(text), 16 * _SHORTEST)
         if len(text) >= _SHORTEST:
-            self._forget(window := _window(text, 0, len(text)))
+            self._forget(window := _window(text))
             while self._bytes > self._most_bytes:
                 self._forget(next(iter(self._known)))
             self._known[window] = _Start(text, items.copy())

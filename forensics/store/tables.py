@@ -6,7 +6,7 @@ from typing import Any
 from forensics.domain.earlier_turns import Task
 from forensics.domain.exchange import Capture, Deployment, Exchange, Json, Request
 from forensics.domain.json_values import each_encoded, storable
-from forensics.domain.messages import ids_and_names, text_of
+from forensics.domain.messages import ids_and_names, roles_of, text_of
 from forensics.domain.secrets import without_credentials
 from forensics.domain.verdict import Verdict
 from forensics.readers.native_record import DEPLOYMENT_FIELDS, deployment_fields
@@ -68,7 +68,8 @@ class Rows:
         for column in ("raw_output", "rest"):
             if text := row[column]:
                 size += len(text)
-                self._cut(row, column)
+                if len(text) >= PIECE_LENGTH:
+                    self._cut(row, column)
         row["exchange"], row["tools_key"] = number, self._tools(exchange.request)
         row["deployment_key"] = self._deployment(record, exchange.deployment)
         row["record_bytes"] = size + len(exchange.request.tools_json)
@@ -84,7 +85,7 @@ class Rows:
         ):
             if kept and table == "judged_verdicts":
                 row.update(kept | {column: row[column] for column in _DESCRIPTIVE})
-            if table == "call_rows":
+            if table == "call_rows" and len(row["arguments"]) >= PIECE_LENGTH:
                 self._cut(row, "arguments")
             row["exchange"] = number
             self.write(table, row)
@@ -96,9 +97,8 @@ class Rows:
 
     def _cut(self, row: Json, column: str) -> None:
         """Leave only the end of a long text in the row. What comes before it goes to `pieces`."""
-        if len(text := row[column]) >= PIECE_LENGTH:
-            keys = row[f"{column}_pieces"] = self._pieces(text, 0, PIECE_LENGTH)
-            row[column] = text[len(keys) * PIECE_LENGTH :]
+        keys = row[f"{column}_pieces"] = self._pieces(row[column], 0, PIECE_LENGTH)
+        row[column] = row[column][len(keys) * PIECE_LENGTH :]
 
     def _cut_prompt(self, row: Json, prompt: str, request: Request) -> None:
         start, keys = self._written_prompt.resume(request)[1]
@@ -129,8 +129,10 @@ class Rows:
             keys.append(key := digest(body))
             if key not in known:
                 known.add(key)
-                row = {"message_key": key, "role": str(message.get("role")), "body": body.decode()}
-                self._cut(row, "body")
+                row: Json = {"message_key": key, "role": str(message.get("role"))}
+                row["body"] = body.decode()
+                if len(row["body"]) >= PIECE_LENGTH:
+                    self._cut(row, "body")
                 self.write("message_rows", row)
         self._written_messages.finish(request, (keys, size))
         return keys, size
@@ -165,7 +167,7 @@ class Rows:
 
 def _columns(record: Json, exchange: Exchange, message_keys: list[int]) -> Json:
     request, response, capture = exchange.request, exchange.response, exchange.capture
-    roles = [message.get("role") for message in request.messages]
+    roles = roles_of(request.messages)
     asked = request.messages[-1 - roles[::-1].index("user")] if "user" in roles else {}
     return {
         "id": exchange.id,

@@ -9,7 +9,7 @@ from msgspec import Struct
 from forensics.domain.earlier_turns import Task
 from forensics.domain.exchange import Call, Request
 from forensics.domain.json_values import decoded_or
-from forensics.domain.messages import reasoning_of, text_of, turns_of
+from forensics.domain.messages import reasoning_of, roles_of, text_of, turns_of
 from forensics.domain.quotes import as_json, code, quote
 from forensics.formats.output_reader import END_OF_TURN
 from forensics.schemas.tools import Toolset
@@ -64,7 +64,7 @@ def audit(request: Request, prompt: str, tools: Toolset | None) -> tuple[Flaw, .
 class _Audit:
     def __init__(self, request: Request, prompt: str, marks: tuple[str, ...]) -> None:
         self.request, self.prompt, self.marks = request, prompt, marks
-        self.roles = [message.get("role") for message in request.messages]
+        self.roles = roles_of(request.messages)
         self.first_user = self.roles.index("user") if "user" in self.roles else 0
         self.asked = self._text(self.first_user).strip()[:_START] if self.roles else ""
         self.conversation_start = max(0, prompt.find(self.asked))

@@ -224,11 +224,11 @@ class Trace:
             self.exchange, likely, self.schemas, opened, stopped or self.hit_limit
         ).find()
 
-    @property
+    @lazy
     def attempts(self) -> tuple[Attempt, ...]:
-        return self.output.attempts if self.output else ()
+        return self.output.reading.calls if self.output else ()
 
-    @property
+    @lazy
     def has_raw(self) -> bool:
         return self.output is not None and self.output.whole
 
@@ -253,7 +253,7 @@ class Trace:
             return self.text[attempt.start : attempt.end]
         return call.arguments if call and isinstance(call.arguments, str) else ""
 
-    @property
+    @lazy
     def format(self) -> Format | None:
         """The format of the attempted calls, or else the one that they would have had."""
         if self.output and (self.attempts or self.output.reading.quoted):

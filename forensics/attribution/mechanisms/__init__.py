@@ -1,5 +1,7 @@
 """Names and fixes, one module for each cause. A wrong match here gives a wrong name, never a wrong cause."""
 
+from functools import cache
+
 from forensics.attribution.links import Attribution
 from forensics.attribution.mechanisms import (
     application,
@@ -13,6 +15,7 @@ from forensics.attribution.mechanisms import (
 from forensics.attribution.mechanisms.mechanism import Failure, Mechanism
 from forensics.attribution.results import Symptom
 from forensics.domain.fix import Fix
+from forensics.domain.vocabulary import Cause
 from forensics.servers.fixes import addressed
 from forensics.trace.trace import Trace
 
@@ -31,8 +34,12 @@ def name_and_fix(trace: Trace, symptom: Symptom, found: Attribution) -> tuple[Me
     failure = Failure(
         trace, symptom, defect.kind if defect else symptom.kind, defect, found.suspects
     )
-    for one in MECHANISMS:
-        if one.cause == found.cause and (not one.kinds or failure.kind in one.kinds):
-            if fix := one.fix(failure):
-                return one, addressed(fix, trace.deployment)
+    for one in _candidates(found.cause, failure.kind):
+        if fix := one.fix(failure):
+            return one, addressed(fix, trace.deployment)
     raise AssertionError(f"the cause {found.cause} has no general mechanism")
+
+
+@cache
+def _candidates(cause: Cause, kind: str) -> list[Mechanism]:
+    return [one for one in MECHANISMS if one.cause == cause and kind in (one.kinds or (kind,))]

@@ -8,6 +8,7 @@ import json
 import lzma
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -105,19 +106,22 @@ def read_lines(
 
     A line past the limit comes as `TooLong`, or with `in_pieces` as several lines.
     """
-    number, position = 0, start
+    number, position, skipping = 0, start, False
     stored = path.stat().st_size
     allowed = FREE_BYTES + MAX_RATIO * stored
     with path.open("rb", buffering=min(2**20, stored + 16)) as file:
         try:
-            pieces = _pieces(file, start)
-            for line, size in pieces if in_pieces else _whole_lines(pieces):
-                position += size
+            for line in _pieces(file, start):
+                position += len(line)
                 if position > allowed:
                     reason = f"the file expands more than {MAX_RATIO:,} times; unpack it yourself"
                     raise Unreadable(number + 1, reason)
-                if line is None:
-                    continue
+                if (skipping or len(line) >= MAX_LINE_BYTES) and not in_pieces:
+                    is_a_later_piece = skipping
+                    skipping = len(line) >= MAX_LINE_BYTES and not line.endswith(b"\n")
+                    if is_a_later_piece:
+                        continue
+                    line = TooLong(line[:4096]) if skipping else line
                 number += 1
                 # Files that were concatenated have a mark in the middle.
                 yield number, line[3:] if line.startswith(codecs.BOM_UTF8) else line
@@ -128,8 +132,8 @@ def read_lines(
             raise Unreadable(number + 1, reason) from None
 
 
-def _pieces(file: Any, start: int) -> Iterator[tuple[bytes, int]]:
-    """Each line in UTF-8, in pieces if it is past the limit, with the size that it had."""
+def _pieces(file: Any, start: int) -> Iterator[bytes]:
+    """Each line in UTF-8, in pieces if it is past the limit."""
     stream = file
     for magic, unpack in _UNPACKERS.items():
         if file.peek(8).startswith(magic):
@@ -140,24 +144,8 @@ def _pieces(file: Any, start: int) -> Iterator[tuple[bytes, int]]:
         file.seek(start)
     if (encoding := _encoding(head)) not in _UTF_8:
         text = io.TextIOWrapper(stream, encoding, errors="replace", newline=None)
-        while line := text.readline(MAX_LINE_BYTES):
-            yield line.encode(), len(line)
-    elif _ends_lines_with_cr(head):
+        return map(str.encode, iter(partial(text.readline, MAX_LINE_BYTES), ""))
+    if _ends_lines_with_cr(head):
         text = io.TextIOWrapper(stream, "latin-1", newline=None)  # latin-1 changes no byte
-        while line := text.readline(MAX_LINE_BYTES):
-            yield line.encode("latin-1"), len(line)
-    else:
-        while data := stream.readline(MAX_LINE_BYTES):
-            yield data, len(data)
-
-
-def _whole_lines(pieces: Iterator[tuple[bytes, int]]) -> Iterator[tuple[bytes | None, int]]:
-    """`None` stands for the later pieces of a line that is too long."""
-    skipping = False
-    for piece, size in pieces:
-        goes_on = size >= MAX_LINE_BYTES and not piece.endswith(b"\n")
-        if skipping:
-            yield None, size
-        else:
-            yield TooLong(piece[:4096]) if goes_on else piece, size
-        skipping = goes_on
+        return (one.encode("latin-1") for one in iter(partial(text.readline, MAX_LINE_BYTES), ""))
+    return iter(partial(stream.readline, MAX_LINE_BYTES), b"")

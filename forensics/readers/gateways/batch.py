@@ -8,7 +8,7 @@ from forensics.readers.log_entry import as_object, note
 
 
 def is_batch(item: Json) -> bool:
-    if "custom_id" not in item or "request" in item:
+    if "custom_id" not in item:
         return False
     return "body" in item or "error" in item or "body" in as_object(item.get("response"))
 

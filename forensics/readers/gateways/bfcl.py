@@ -39,7 +39,7 @@ _OTHER_LANGUAGE = re.compile(r"(simple_)?(java|javascript)_")
 
 
 def is_result(item: Json) -> bool:
-    if "result" not in item or "request" in item or not isinstance(item["result"], str | list):
+    if "result" not in item or not isinstance(item["result"], str | list):
         return False
     if any(key in item for key in _SIGNS):
         return "id" in item and "messages" not in item

@@ -19,7 +19,7 @@ _NO_CONTENT = (
 
 
 def is_litellm(item: Json) -> bool:
-    if "call_type" not in item or "request" in item:
+    if "call_type" not in item:
         return False
     return "model_parameters" in item or "proxy_server_request" in item or "request_id" in item
 

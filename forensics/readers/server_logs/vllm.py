@@ -69,24 +69,19 @@ class VllmLog(ServerLog):
         self.clock: str | None = None  # the latest time seen, for lines that have none
 
     def feed(self, line: bytes) -> Iterable[Open]:
-        if len(line) < _SHORT and self._took_delta(line):
-            return self.access.release() if self.access.held else ()
-        return self._any_line(line)
-
-    def _took_delta(self, line: bytes) -> bool:
-        """A shorter way for most lines of a stream. Both halves of such a line repeat."""
-        head, is_delta, rest = line.partition(_DELTA)
-        if not is_delta:
-            return False
-        time, name = _delta_head(head, self.written)
-        if name not in self.requests or (fields := _delta_fields(rest)) is None:
-            return False
+        """Most lines of a stream are short deltas. Both of their halves repeat, and are read once."""
+        if len(line) >= _SHORT or _DELTA not in (parts := line.partition(_DELTA)):
+            return self._any_line(line)
+        time, name = _delta_head(parts[0], self.written)
+        if name not in self.requests or (fields := _delta_fields(parts[2])) is None:
+            return self._any_line(line)
         self.clock = time or self.clock
         self.time = self.time or self.clock
-        self._blame_open_request()
+        if self.tracebacks.waiting:
+            self._blame_open_request()
         self.startup.logs_requests = True
         vllm_output.add_delta(self.requests[name], fields)
-        return True
+        return self.access.release() if self.access.held else ()
 
     def _any_line(self, line: bytes) -> Iterator[Open]:
         level, time, message = split_line(line, self.written)
