@@ -144,17 +144,20 @@ class Spool:
         self._insert_shared(connection)
 
     def _insert_shared(self, connection: Connection) -> None:
-        connection.execute(
-            "CREATE OR REPLACE TEMP TABLE shared_keys (of_table VARCHAR, keys BIGINT[])"
-        )
-        for table, key in SHARED_TABLES.items():
-            if table in self._files:
-                listed = f"""SELECT unnest(keys) AS {key}, batch FROM {self._scan(connection, "shared_keys")}
-                    WHERE of_table = '{table}'"""
-                connection.execute(
-                    f"""INSERT INTO {table} SELECT * EXCLUDE (batch) FROM {self._scan(connection, table)} SEMI JOIN (
-                            SELECT {key}, min(batch) AS batch FROM ({listed}) ANTI JOIN {table} USING ({key})
-                            GROUP BY ALL
-                        ) USING ({key}, batch)"""
-                )
+        tables = [table for table in SHARED_TABLES if table in self._files]
+        if tables:
+            connection.execute(
+                "CREATE OR REPLACE TEMP TABLE shared_keys (of_table VARCHAR, keys BIGINT[])"
+            )
+            listed = self._scan(connection, "shared_keys")
+            connection.execute(f"CREATE OR REPLACE TEMP TABLE listed AS FROM {listed}")
+        for table in tables:
+            key = SHARED_TABLES[table]
+            listed = f"SELECT unnest(keys) AS {key}, batch FROM listed WHERE of_table = '{table}'"
+            connection.execute(
+                f"""INSERT INTO {table} SELECT * EXCLUDE (batch) FROM {self._scan(connection, table)} SEMI JOIN (
+                        SELECT {key}, min(batch) AS batch FROM ({listed}) ANTI JOIN {table} USING ({key})
+                        GROUP BY ALL
+                    ) USING ({key}, batch)"""
+            )
         add_deployments(connection, self._deployments)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from forensics.domain.exchange import Call, Json, Request
 from forensics.domain.json_values import each_encoded, encoded
+from forensics.domain.lazy import kept_with_its_argument
 from forensics.domain.messages import qualified_name
 from forensics.domain.verdict import Violation
 from forensics.schemas.validation import Checker
@@ -124,6 +125,7 @@ def toolset(definitions: list[Any]) -> Toolset:
     return _toolset(encoded(definitions))
 
 
+@kept_with_its_argument
 def offered_in(request: Request) -> Toolset | None:
     return None if request.tools is None else _toolset(request.tools_json)
 

@@ -6,7 +6,7 @@
 import csv
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from forensics.domain.exchange import Deployment
@@ -23,6 +23,7 @@ class _Fault:
     fixed_in: frozenset[str]  # the later versions that delivered every such call
 
 
+@lru_cache(maxsize=256)
 def _release(version: str) -> _Release:
     return Deployment(engine_version=version).release or (0, 0)
 

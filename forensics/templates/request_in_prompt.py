@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any
 
 from forensics.domain.exchange import Call, Json, Request
-from forensics.domain.json_values import decoded_or, leaves
+from forensics.domain.json_values import decode, decoded_or, leaves
 from forensics.domain.messages import parts_of, reasoning_of
 from forensics.domain.quotes import as_json, code, quote
 from forensics.formats.attempt import Span
@@ -22,6 +22,8 @@ from forensics.templates.flaw import Flaw, FlawKind
 _SEARCHED = 24
 _LONG = 24  # characters: a text this long does not appear by chance
 _CONTEXT = 12  # characters that are quoted before a change
+_MARKUP = 200  # characters, at most, between the parts of a call
+_TAGS = re.compile(r"[^<>\n]{0,40}>\n?(?:<\w+>)?")
 _PLAIN_KEYS = {"role", "content", "tool_calls", "tool_call_id", "name"}
 _RESULTS = ("tool", "function")
 _INSTRUCTIONS = ("system", "developer")
@@ -97,10 +99,27 @@ def end_of_verbatim(messages: list[Json], prompt: str, at: int) -> int | None:
             at += len(text)
         try:
             for entry in message.get("tool_calls") or ():
-                for text in (entry["function"]["name"], entry["function"]["arguments"]):
-                    at = prompt.index(text, at) + len(text)
+                name, arguments = entry["function"]["name"], entry["function"]["arguments"]
+                at = _end_of_arguments(arguments, prompt, prompt.index(name, at) + len(name))
         except (LookupError, TypeError, ValueError):
             return None
+    return at
+
+
+def _end_of_arguments(arguments: str, prompt: str, at: int) -> int:
+    """They follow the name as they were sent, or with each value between tags. Raises `ValueError`."""
+    if (start := prompt.find(arguments, at, at + _MARKUP + len(arguments))) >= 0:
+        return start + len(arguments)
+    if not isinstance(given := decode(arguments), dict):
+        raise ValueError("the arguments are not an object")
+    for key, value in given.items():
+        at = prompt.index(key, at, at + _MARKUP + len(key)) + len(key)
+        text = value if isinstance(value, str) else as_json(value)
+        if not (tags := _TAGS.match(prompt, at)) or not prompt.startswith(text, tags.end()):
+            raise ValueError("a value does not follow its key")
+        at = tags.end() + len(text)
+        if not prompt.startswith(("<", "\n<"), at):
+            raise ValueError("a value goes on")
     return at
 
 
