@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from forensics.domain.finding import Choice, Decision
 from forensics.domain.quotes import count
@@ -69,8 +70,7 @@ _PER_MODEL = """
 """
 
 
-@dataclass(frozen=True)
-class ModelCounts:
+class ModelCounts(Struct, frozen=True):
     """One model's exchanges, counted for the decision."""
 
     model: str

@@ -3,9 +3,10 @@ from some hour on. These patterns change no verdict."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from operator import not_
 from typing import Any
+
+from msgspec import Struct
 
 from forensics.domain.exchange import Json
 from forensics.domain.finding import Finding
@@ -22,8 +23,7 @@ _CUBE = """
 """
 
 
-@dataclass(frozen=True)
-class _Cohort:
+class _Cohort(Struct, frozen=True):
     inside: str
     outside: str
     column: str

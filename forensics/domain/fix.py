@@ -1,14 +1,14 @@
 """What to change, as a value that code can read without parsing its sentence."""
 
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from forensics.domain.verdict import Evidence
 from forensics.domain.vocabulary import Component, FixAction, Remedy
 
 
-@dataclass(frozen=True, slots=True)
-class Fix:
+class Fix(Struct, frozen=True):
     """`value` is what `action` sets: a parser's name, a number of tokens, a version..."""
 
     action: FixAction

@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from forensics.domain.json_values import MAX_DEPTH
 from forensics.domain.quotes import as_json
@@ -26,8 +27,7 @@ _WORDS = {"True": True, "False": False, "None": None, "true": True, "false": Fal
 _BARE_KEY = re.compile(r"[^\s:=,(){}\[\]<>\"'][^:=,(){}\[\]<>\"'\n]{0,200}")
 
 
-@dataclass(frozen=True, slots=True)
-class Notation:
+class Notation(Struct, frozen=True):
     """`delimiter` stands on both sides of a string, with no escapes. Without one: Python."""
 
     delimiter: str = ""

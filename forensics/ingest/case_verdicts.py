@@ -6,10 +6,11 @@ leaves open. The rules are tried in order.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 from itertools import chain, islice
+
+from msgspec import Struct
 
 from forensics.domain.exchange import Json
 from forensics.domain.stats import SIGNIFICANT, Rate, fisher
@@ -144,8 +145,7 @@ def _parser_works(connection: Connection) -> Iterator[Json]:
         yield row | {"fix": f"{said} {next_step(row['deployment_key'])}"}
 
 
-@dataclass(frozen=True)
-class _Split:
+class _Split(Struct, frozen=True):
     """Two groups of exchanges that ask the same of the same model."""
 
     inside: str

@@ -7,8 +7,9 @@ counted once, and that it gets the server's set-up and the warning of that momen
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from math import inf
+
+from msgspec import Struct
 
 from forensics.domain.changed_copy import replace
 from forensics.domain.exchange import Json
@@ -51,8 +52,7 @@ _EXCHANGES = f"""
 """
 
 
-@dataclass(frozen=True, slots=True)
-class _Request:
+class _Request(Struct, frozen=True):
     key: int
     status: int
     start: float  # a line's request was under way at some time from `start` to `end`

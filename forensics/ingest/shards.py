@@ -47,8 +47,7 @@ class Part(NamedTuple):
     end: int | None = None  # `None` for a file that can only be read whole
 
 
-@dataclass(frozen=True)
-class Shard:
+class Shard(Struct, frozen=True):
     parts: tuple[Part, ...]
     options: ReadOptions
     rules: tuple[Rule, ...] = ()

@@ -7,10 +7,11 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
+
+from msgspec import Struct
 
 from forensics.domain.changed_copy import replace
 from forensics.domain.errors import BadArgument, NothingToRead
@@ -38,15 +39,13 @@ _SAMPLE = 1000  # records of each log in which the mapped columns are looked for
 Tell = Callable[[str], None]
 
 
-@dataclass(frozen=True)
-class Inputs:
+class Inputs(Struct, frozen=True):
     sources: list[Source]
     tables: list[tuple[str, Iterable[Entry]]]  # each with a name for it
     options: ReadOptions
 
 
-@dataclass(frozen=True)
-class _Table:
+class _Table(Struct, frozen=True):
     name: str
     rows: Any  # a DataFrame or a list
 

@@ -3,10 +3,11 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from forensics.domain.changed_copy import replace
 from forensics.domain.errors import BadRecord
@@ -34,8 +35,7 @@ from forensics.readers.trajectories.conversation import TurnEntry
 _TOO_LONG = f"the line is longer than {MAX_LINE_BYTES // 2**20} MiB; only its start is kept"
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
+class Source(Struct, frozen=True):
     """A log's `layout` is lines, document, lists, events, csv, parquet, cassette, inspect, or
     the name of a server or an agent.
 

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from forensics.domain.exchange import Call, Json
 from forensics.domain.json_values import Path, dotted, same
@@ -27,15 +28,13 @@ class _Absent:
 ABSENT: Any = _Absent()
 
 
-@dataclass(frozen=True, slots=True)
-class Difference:
+class Difference(Struct, frozen=True):
     path: Path
     got: Any  # `ABSENT` if the argument is missing
     due: Any  # `ABSENT` if it should not be there
 
 
-@dataclass(frozen=True, slots=True)
-class Comparison:
+class Comparison(Struct, frozen=True):
     missing: tuple[Json, ...] = ()
     extra: tuple[int, ...] = ()  # positions among the calls
     different: tuple[tuple[int, Difference], ...] = ()

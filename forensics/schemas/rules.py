@@ -3,9 +3,10 @@
 import inspect
 from collections.abc import Callable, Iterable
 from copy import deepcopy
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
+
+from msgspec import Struct
 
 from forensics.domain.errors import BadArgument
 from forensics.domain.exchange import Call, Json
@@ -22,8 +23,7 @@ class WrongTool(str):
 Rule = Callable[..., str | bool | None]
 
 
-@dataclass(frozen=True, slots=True)
-class Breach:
+class Breach(Struct, frozen=True):
     rule: str
     message: str
     wrong_tool: bool

@@ -1,7 +1,8 @@
 """What a server's error means. The HTTP status is read first, and then the message."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from forensics.domain.exchange import ServerError
 from forensics.domain.vocabulary import Stage
@@ -10,8 +11,7 @@ from forensics.domain.wordings import any_of
 WORDING = "wording"
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(Struct, frozen=True):
     """`source` is the code that writes this message, or `WORDING` if only the words point here."""
 
     kind: str

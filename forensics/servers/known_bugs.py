@@ -5,9 +5,10 @@
 
 import csv
 from collections import defaultdict
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
+
+from msgspec import Struct
 
 from forensics.domain.exchange import Deployment
 
@@ -16,8 +17,7 @@ TABLE = Path(__file__).with_suffix(".csv")
 _Release = tuple[int, int]
 
 
-@dataclass(frozen=True, slots=True)
-class _Fault:
+class _Fault(Struct, frozen=True):
     release: _Release
     triggers: frozenset[str]
     fixed_in: frozenset[str]  # the later versions that delivered every such call

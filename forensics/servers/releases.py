@@ -1,9 +1,10 @@
 """What each release of vLLM and SGLang has, as its own code answered tools/engine_facts.py."""
 
 import json
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+
+from msgspec import Struct
 
 from forensics.domain.exchange import Deployment
 
@@ -12,8 +13,7 @@ TABLE = Path(__file__).with_suffix(".json")
 Names = frozenset[str]
 
 
-@dataclass(frozen=True)
-class Release:
+class Release(Struct, frozen=True):
     version: str
     tool_parsers: Names
     reasoning_parsers: Names

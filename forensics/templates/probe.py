@@ -1,8 +1,9 @@
 """Questions put to a template once: which format it teaches, and what it loses."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
+
+from msgspec import Struct
 
 from forensics.domain.exchange import Call, Deployment, Json, Request
 from forensics.domain.json_values import same
@@ -64,8 +65,7 @@ PARALLEL = conversation(
 )
 
 
-@dataclass(frozen=True)
-class Probe:
+class Probe(Struct, frozen=True):
     teaches: Format | None
     readable_as: tuple[Format, ...]  # formats in which a rendered call reads back equal
     flaws: tuple[Flaw, ...]

@@ -23,7 +23,8 @@ _SEARCHED = 24
 _LONG = 24  # characters: a text this long does not appear by chance
 _CONTEXT = 12  # characters that are quoted before a change
 _MARKUP = 200  # characters, at most, between the parts of a call
-_TAGS = re.compile(r"[^<>\n]{0,40}>\n?(?:<\w+>)?")
+# After a key: the rest of its tag, or the tag that closes it and the one that opens the value.
+_TAGS = re.compile(r'(?:"[^<>\n]{0,40})?>\n?|</\w+>\n?<\w+>')
 _PLAIN_KEYS = {"role", "content", "tool_calls", "tool_call_id", "name"}
 _RESULTS = ("tool", "function")
 _INSTRUCTIONS = ("system", "developer")
@@ -113,9 +114,10 @@ def _end_of_arguments(arguments: str, prompt: str, at: int) -> int:
     if not isinstance(given := decode(arguments), dict):
         raise ValueError("the arguments are not an object")
     for key, value in given.items():
-        at = prompt.index(key, at, at + _MARKUP + len(key)) + len(key)
+        at = prompt.index(key, at, at + _MARKUP + len(key))
         text = value if isinstance(value, str) else as_json(value)
-        if not (tags := _TAGS.match(prompt, at)) or not prompt.startswith(text, tags.end()):
+        tags = prompt[at - 1] in '=">' and _TAGS.match(prompt, at + len(key))
+        if not tags or not prompt.startswith(text, tags.end()):
             raise ValueError("a value does not follow its key")
         at = tags.end() + len(text)
         if not prompt.startswith(("<", "\n<"), at):

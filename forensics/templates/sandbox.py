@@ -8,6 +8,8 @@ from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 
+from msgspec import Struct
+
 from forensics.domain.exchange import Json
 from forensics.system.child_process import Child, ChildStopped
 
@@ -35,8 +37,7 @@ class Rendering:
         return f"rendering fails{line}: {self.error}" if self.error else ""
 
 
-@dataclass(frozen=True, slots=True)
-class Traits:
+class Traits(Struct, frozen=True):
     loops_over_content: bool = False
     loops_in_macro: bool = False
 

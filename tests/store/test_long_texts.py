@@ -53,7 +53,8 @@ def test_the_shared_start_of_a_conversations_prompts_is_stored_once():
         messages += [called(("write", {"text": str(turn)})), result("Written.")]
     case = forensics.load(turns)
     assert list(case.sql("FROM exchanges ORDER BY exchange").prompt) == [t["prompt"] for t in turns]
-    assert case.sql("SELECT count(*) AS n FROM pieces").n[0] < 50  # the prompt's and the message's
+    stored = case.sql("SELECT sum(len(body)) AS n FROM pieces").n[0]
+    assert stored < 50 * PIECE_LENGTH  # the prompt's and the message's
 
 
 def test_tools_in_another_order_are_stored_once_and_keep_their_order():

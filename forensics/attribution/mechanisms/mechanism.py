@@ -1,8 +1,9 @@
 """A mechanism gives a name and a fix to a cause that is already chosen."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import takewhile
+
+from msgspec import Struct
 
 from forensics.attribution.results import Defect, Symptom
 from forensics.domain.fix import Fix
@@ -11,8 +12,7 @@ from forensics.trace.argument_spans import argument
 from forensics.trace.trace import Trace
 
 
-@dataclass(frozen=True, slots=True)
-class Failure:
+class Failure(Struct, frozen=True):
     """`kind` is that of the linked defect, or else that of the symptom."""
 
     trace: Trace
@@ -41,8 +41,7 @@ class Failure:
         return f"{name} of {self.tool}"
 
 
-@dataclass(frozen=True, slots=True)
-class Mechanism:
+class Mechanism(Struct, frozen=True):
     slug: str
     cause: Cause
     summary: str
