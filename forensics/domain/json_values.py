@@ -13,15 +13,17 @@ MAX_DEPTH = 100
 Path = tuple[str | int, ...]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_RISKY = re.compile(r"\\u[dD]|[eE]\+?\d{3}")
-_LONG = 4000  # searching so much text takes longer than walking its value
 
 
 def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not JSON")
 
 
-_DECODER = json.JSONDecoder(parse_constant=_refuse)
+def _finite(number: str) -> float | None:
+    return value if math.isfinite(value := float(number)) else None
+
+
+_DECODER = json.JSONDecoder(parse_constant=_refuse, parse_float=_finite)
 _decode_plain = msgspec.json.Decoder().decode
 
 
@@ -34,8 +36,8 @@ def decode_at(text: str, start: int) -> tuple[Any, int]:
     brackets = text.count("[", start, end) + text.count("{", start, end)
     if brackets > MAX_DEPTH and too_deep(value):
         raise ValueError(f"nested more than {MAX_DEPTH} deep")
-    is_risky = end - start > _LONG or _RISKY.search(text, start, end)
-    return (storable(value) if is_risky else value), end
+    may_have_a_surrogate = text.find("\\u", start, end) >= 0
+    return (storable(value) if may_have_a_surrogate else value), end
 
 
 def storable(value: Any) -> Any:

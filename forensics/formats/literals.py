@@ -78,9 +78,11 @@ def _read_string(text: str, start: int, notation: Notation) -> tuple[str, int] |
         if end >= 0:
             return text[start + len(mark) : end], end + len(mark)
     elif found := _STRING.match(text, start):
-        body = next(group for group in found.groups()[1:] if group is not None)
+        body = found[found.lastindex or 0]
         if found[1].lower() != "r" and "\\" in body:
-            body = _ESCAPE.sub(_unescape, body)
+            if "\\" in (plain := body.replace("\\n", "\n")):  # which is the commonest escape
+                plain = _ESCAPE.sub(_unescape, body)
+            body = plain
             if not body.isascii():
                 body = body.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         return body, found.end()

@@ -167,15 +167,18 @@ def best_reading(
 ) -> Reading:
     """The reading that makes most sense of the text. The earlier format wins a tie."""
     readings: list[Reading] = []
+    showing: list[Reading] = []
     for format in formats:
         reading = read(text, format, schemas, opened=opened, cut=cut)
-        if reading.calls and any(_only_shows(earlier, reading.calls) for earlier in readings):
+        if reading.calls and any(_only_shows(earlier, reading.calls) for earlier in showing):
             continue
         if reading.calls and not any(call.defects for call in reading.calls):
             if not reading.calls[0].start or not reading.content:
                 return reading
         readings.append(reading)
-    return max(readings, key=sense)
+        if reading.drafts or reading.quoted:
+            showing.append(reading)
+    return max(readings, key=sense) if len(readings) > 1 else readings[0]
 
 
 def _only_shows(reading: Reading, calls: Sequence[Attempt]) -> bool:

@@ -15,7 +15,14 @@ from forensics.ingest.grown_logs import replace_withdrawn, withdraw_open
 from forensics.ingest.join import assemble
 from forensics.ingest.plan import SHARD_BYTES, Plan, ReadingNotes, plan_for, shards_of
 from forensics.ingest.revise import Progress, judge_pending, rewrite_each
-from forensics.ingest.shards import Part, Shard, is_whole, run_shard, to_batches
+from forensics.ingest.server_log_relay import relayed
+from forensics.ingest.shards import (
+    Part,
+    Shard,
+    is_whole,
+    run_shard,
+    to_batches,
+)
 from forensics.ingest.spool import Place, Spool
 from forensics.readers.log_entry import Entry
 from forensics.readers.options import ReadOptions, completed
@@ -70,8 +77,18 @@ def load_into(
         task = Shard((), options, rules, judge_now, spool.folder if is_local else None)
         notes = ReadingNotes(known, options)
         notes.add(plan for plan in plans if not plan.has_more)
-        _read(shards_of(plans), task, spool, notes, executor, lambda done: progress(done, size))
         grown = [p.source for p in plans if p.has_more and p.source.layout in SERVERS]
+
+        def advance(done: int) -> None:
+            progress(min(done, size), size)
+
+        if executor and grown and sum(plan.has_more for plan in plans) == 1:
+            (log,) = (plan for plan in plans if plan.has_more)
+            for batch in relayed(log.source, task, executor, advance):
+                spool.add(batch, [Place(log.source.name, log.lines_before, log.lines_before)])
+            notes.add([log])
+        else:
+            _read(shards_of(plans), task, spool, notes, executor, advance)
         earlier = _read_logs(plans, known) if grown else []
         del plans  # for a million files, the inserts need their memory
         for name, first, others in peeked:

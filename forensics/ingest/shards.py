@@ -80,21 +80,26 @@ class Batch:
         self.in_memory = {}
 
 
-@dataclass
-class ShardResult:
-    batches: list[Batch] = field(default_factory=list)
-    lines: list[int] = field(default_factory=list)  # of each part
+class ShardResult(Struct, frozen=True):
+    batches: list[Batch]
+    lines: list[int]  # of each part
 
 
 def run_shard(shard: Shard) -> ShardResult:
-    result = ShardResult()
     parts = (read_source(source, shard.options, start, end) for source, start, end in shard.parts)
+    batches = batches_of(shard, parts)
+    return ShardResult(
+        batches, [_line_ends(one.path, a, z) if z else 0 for one, a, z in shard.parts]
+    )
+
+
+def batches_of(shard: Shard, parts: Iterable[Iterable[Entry]]) -> list[Batch]:
+    batches = []
     for batch in to_batches(parts, shard.options, shard.rules, shard.judge_now):
         if shard.folder:
             batch.park(shard.folder)
-        result.batches.append(batch)
-    result.lines = [_line_ends(one.path, a, z) if z else 0 for one, a, z in shard.parts]
-    return result
+        batches.append(batch)
+    return batches
 
 
 def _line_ends(path: Path, start: int, end: int) -> int:

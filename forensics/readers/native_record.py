@@ -331,16 +331,12 @@ def _tool_result(result: Json) -> ToolResult:
 def _capture(given: Json | None) -> Capture:
     if not given:
         return _WHOLE
-    lists = {
+    lists: Json = {
         key: tuple(map(str, checked(given, key, list, "capture.") or ()))
-        for key in ("cut", "lacks", "notes", "irregular", "aliases")
+        for key in filter(given.__contains__, ("cut", "lacks", "notes", "irregular", "aliases"))
     }
     return Capture(
-        cut=lists["cut"],
-        lacks=lists["lacks"],
-        notes=lists["notes"],
-        irregular=lists["irregular"],
-        aliases=lists["aliases"],
+        **lists,
         parser_error=checked(given, "parser_error", str, "capture."),
         overflow=_overflow(checked(given, "overflow", dict, "capture.")),
         unanswered=bool(given.get("unanswered")),

@@ -86,7 +86,7 @@ def read_source(
 ) -> Iterator[Entry]:
     """The entries of the file; of a `splittable` one, those between two byte positions."""
     if source.layout in SERVERS:
-        return _server_entries(source)
+        return server_entries(source, lines_of(source))
     entries = _entries(source, ItemReader(source.path, options), start, end)
     if (tools := source.tools) is None:
         return entries
@@ -111,8 +111,11 @@ def _ending(source: Source, damage: Unreadable) -> Entry:
     return Entry(damage.line, source.layout, text=b"", reason=str(damage), ends_file=True)
 
 
-def _server_entries(source: Source) -> Iterator[Entry]:
-    lines = PartsAsOne([part.path for part in (*source.older, source)])
+def lines_of(source: Source) -> PartsAsOne:
+    return PartsAsOne([part.path for part in (*source.older, source)])
+
+
+def server_entries(source: Source, lines: PartsAsOne) -> Iterator[Entry]:
     written = datetime.fromtimestamp(source.path.stat().st_mtime, UTC)
     entries = read_server_log(SERVERS[source.layout], unwrap(lines), written, source.startup)
     damage = (_ending(source, one) for one in lines.damage)

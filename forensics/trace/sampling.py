@@ -92,7 +92,10 @@ def as_request_fields(settings: list[Setting]) -> str:
 def loop_in(text: str) -> str | None:
     """A stretch that the end of the text repeats exactly, again and again."""
     tail = text[-1500:]
-    for size in range(2, len(tail) // 3 + 1):
+    # Any such stretch repeats the last 20 characters, so only their places need a look.
+    at = len(tail) - 21
+    while at > 0 and (at := tail.rfind(tail[-20:], 0, at + 19)) >= 0:
+        size = len(tail) - 20 - at
         span = max(3 * size, 40)
         if span <= len(tail) and tail[-span + size :] == tail[-span:-size] and tail[-size:].strip():
             return tail[-size:]

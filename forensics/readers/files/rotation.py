@@ -69,6 +69,7 @@ class PartsAsOne:
     def __init__(self, paths: Sequence[Path]) -> None:
         self.paths = paths
         self.damage: list[Unreadable] = []
+        self.bytes_read = 0  # after unpacking
         self._lines_before: list[int] = []
 
     def __iter__(self) -> Iterator[Line]:
@@ -77,6 +78,7 @@ class PartsAsOne:
             self._lines_before.append(number)
             try:
                 for _, line in read_lines(path):
+                    self.bytes_read += len(line)
                     line, start = start + line if start else line, b""
                     if type(line) is bytes and not line.endswith(b"\n"):
                         start = line

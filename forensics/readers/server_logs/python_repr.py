@@ -13,7 +13,14 @@ from forensics.formats.syntax import skip_space
 _INTEGERS = re.compile(r"\[\d++[,\]]")
 _decode_integers = msgspec.json.Decoder(list[int]).decode
 _CALL = re.compile(r"[\w.]+\(")
-_KEY = re.compile(r"(\w+)=")
+# Most members are a key and a plain value. One match reads both, and the comma after them.
+_PLAIN_MEMBER = re.compile(
+    r"""(?: (\w++)= | '([^'\\]*+)':[ ] )?+
+        (?: (?: '([^'\\]*+)' | (None|True|False) | (-?[0-9]{1,18}+(\.[0-9]{1,18}+)?+) )
+            (?:,[ ]|(?=[])}])) )?""",
+    re.VERBOSE,
+)
+_WORDS = {"None": None, "True": True, "False": False}
 _OPAQUE = re.compile(r"<[^<>]*>|[^,)\]}:]*")
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
 # Stands for the middle of a string that the logger left out.
@@ -32,14 +39,14 @@ def read_repr(text: str, start: int, depth: int = 0) -> tuple[Any, int]:
 def _read_one(text: str, start: int, depth: int) -> tuple[Any, int]:
     if depth > MAX_DEPTH or start >= len(text):
         raise ValueError("the value breaks off")
-    if _INTEGERS.match(text, start):
+    if text[start] == "[" and _INTEGERS.match(text, start):
         with suppress(ValueError):
             end = text.index("]", start) + 1
             return _decode_integers(text[start:end]), end
-    if call := _CALL.match(text, start):
-        return _read_members(text, call.end(), ")", depth, as_object=True)
     if closer := _CLOSERS.get(text[start]):
         return _read_members(text, start + 1, closer, depth, as_object=closer == "}")
+    if call := _CALL.match(text, start):
+        return _read_members(text, call.end(), ")", depth, as_object=True)
     try:
         value, end = read_value(text, start, PYTHON)
         return storable(value), end
@@ -56,18 +63,29 @@ def _read_members(
 ) -> tuple[Any, int]:
     named: dict[str, Any] = {}
     items: list[Any] = []
-    while not text.startswith(closer, position := skip_space(text, position)):
-        key = _KEY.match(text, position)
-        value, end = read_repr(text, key.end() if key else position, depth + 1)
-        if key:
-            named[key[1]] = value
-        elif text.startswith(":", end):
-            named[str(value)], end = read_repr(text, skip_space(text, end + 1), depth + 1)
-        else:
+    while not text.startswith(closer, position):
+        found = _PLAIN_MEMBER.match(text, position)
+        assert found
+        name, quoted_name, value, word, number, fraction = found.groups()
+        key, position = name or quoted_name, found.end()
+        if word or number:
+            value = _WORDS[word] if word else float(number) if fraction else int(number)
+        elif value is None:
+            start = position if name else skip_space(text, position)
+            if key is None and start > position:
+                position = start
+                continue
+            value, end = read_repr(text, start, depth + 1)
+            if key is None and text.startswith(":", end):
+                key = str(value)
+                value, end = read_repr(text, skip_space(text, end + 1), depth + 1)
+            if not text.startswith((",", closer), end):
+                raise ValueError("a comma is missing")
+            position = skip_space(text, end + text.startswith(",", end))
+        if key is None:
             items.append(value)
-        if not text.startswith((",", closer), end):
-            raise ValueError("a comma is missing")
-        position = end + text.startswith(",", end)
+        else:
+            named[key] = value
     return named if as_object else items, position + 1
 
 
