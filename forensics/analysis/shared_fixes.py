@@ -9,7 +9,7 @@ from forensics.domain.fix import Fix
 from forensics.domain.quotes import count
 from forensics.servers.fixes import budget_field, raise_max_tokens
 from forensics.store.database import Connection, rows
-from forensics.store.exchanges import fetch_records
+from forensics.store.exchanges import request_settings
 
 LIMITS = ("raise_max_tokens", "raise_context")
 
@@ -45,11 +45,11 @@ class SharedFixes:
             for key, own in self._rows.items()
             if any(one["fix_action"] == "raise_max_tokens" for one in own)
         }
-        records = fetch_records(connection, list(examples.values()))
+        requests = request_settings(connection, examples.values())
         for key, own in self._rows.items():
             budget = None
             if key in examples:
-                budget = _budget_fix(lengths[key[0]], records[examples[key]].get("request") or {})
+                budget = _budget_fix(lengths[key[0]], requests[examples[key]])
             for one in own:
                 one["shared"] = _shared_fix(one, own, budget)
 

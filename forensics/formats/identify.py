@@ -9,6 +9,7 @@ from forensics.formats.catalogue import BY_NAME, FORMATS, Format
 
 ENGINES = ("vllm", "sglang", "ollama")
 
+_TAG = re.compile("<(?=(..))")
 # A fine-tune's name often holds its base model's too, and the fine-tune decides the format.
 _FINE_TUNES = (
     ("xlam", "xlam"),
@@ -65,6 +66,13 @@ def _by_signature_start() -> dict[str, list[Format]]:
     return formats
 
 
+@lru_cache(maxsize=256)
+def _possible_starts(tags: frozenset[str]) -> list[str]:
+    """Most begin with `<`. The two characters after it rule out most of those."""
+    starts = _by_signature_start()
+    return [one for one in starts if not (tag := _TAG.match(one)) or tag[1] in tags]
+
+
 @cache
 def _signature(format: Format) -> re.Pattern[str]:
     return re.compile(format.syntax.signature)
@@ -72,8 +80,8 @@ def _signature(format: Format) -> re.Pattern[str]:
 
 def format_taught(prompt: str) -> Format | None:
     """The format that a prompt's instructions or earlier turns show. Markers outrank bare JSON."""
-    starts = _by_signature_start()
-    possible = {format for start in filter(prompt.__contains__, starts) for format in starts[start]}
+    starts = filter(prompt.__contains__, _possible_starts(frozenset(_TAG.findall(prompt))))
+    possible = {format for start in starts for format in _by_signature_start()[start]}
     found = [
         (
             not hit[0].lstrip().startswith(("[{", "{", "[ ")) and bool(format.syntax.markers),

@@ -62,6 +62,15 @@ def fetch_records(connection: Connection, keys: Sequence[int]) -> dict[int, Json
     return {key: records[key] for key in keys if key in records}
 
 
+def request_settings(connection: Connection, keys: Iterable[int]) -> dict[int, Json]:
+    """Each exchange's request, less its messages and tools."""
+    found = rows_by_key(
+        connection, "exchange_rows", "exchange", keys, "exchange, rest, rest_pieces"
+    )
+    join_pieces(connection, found.values(), "rest")
+    return {key: as_object(row["rest"]).get("request") or {} for key, row in found.items()}
+
+
 def _decoded(found: dict[int, Json], column: str = "body") -> dict[int, Json]:
     return {key: parse_json(row[column]) for key, row in found.items()}
 

@@ -16,11 +16,9 @@ def verdict_tables(
     """Each row with the name of its table."""
     due = expected["calls"] if expected else ()
     delivered = verdict.delivered or ()
-    sides = {
-        "delivered": delivered,
-        "attempted": verdict.attempted or (),
-        "expected": tuple(Call(names_of(call)[0], call.get("arguments")) for call in due),
-    }
+    sides = {"delivered": delivered, "attempted": verdict.attempted or ()}
+    if due:
+        sides["expected"] = tuple(Call(names_of(call)[0], call.get("arguments")) for call in due)
     calls: list[Json] = [
         {
             "side": side,

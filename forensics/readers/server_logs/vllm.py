@@ -66,6 +66,7 @@ class VllmLog(ServerLog):
         self.tracebacks = self.access.tracebacks
         self.requests: dict[str, Open] = {}
         self.bodies: dict[str, Open] = {}  # logged before the request has its full id
+        self.body_endings = ["", "}"]  # the likelier first: 0.31.0 leaves out a body's last brace
         self.clock: str | None = None  # the latest time seen, for lines that have none
 
     def feed(self, line: bytes) -> Iterable[Open]:
@@ -162,8 +163,9 @@ class VllmLog(ServerLog):
                 yield self._answered(name, fields, streamed=found["stage"] is not None)
 
     def _add_body(self, name: str, text: str) -> None:
-        # 0.31.0 leaves out the body's last brace.
-        body = as_object(text) or as_object(text + "}")
+        if not (body := as_object(text + self.body_endings[0])):
+            self.body_endings.reverse()
+            body = as_object(text + self.body_endings[0])
         is_responses = name.startswith("resp_")
         if body and not is_responses and "messages" not in body and "tools" not in body:
             return
