@@ -87,10 +87,11 @@ def test_help_loads_none_of_the_analysis():
 
 
 @pytest.mark.skipif(not find_spec("rfc3987_syntax"), reason="jsonschema has no check of IRIs here")
-def test_the_quick_import_leaves_jsonschema_able_to_check_an_iri():
+def test_the_quick_import_leaves_jsonschema_able_to_check_addresses():
     loaded_after(
         "forensics.diagnose; from jsonschema import FormatChecker as F\n"
-        "assert F().conforms('http://a.example/é', 'iri') and not F().conforms('a b', 'iri')"
+        "assert F().conforms('http://a.example/é', 'iri') and not F().conforms('a b', 'iri')\n"
+        "assert F().conforms('http://a.example/e', 'uri') and not F().conforms('a b', 'uri')"
     )
 
 

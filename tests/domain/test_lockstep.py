@@ -19,3 +19,8 @@ def test_each_step_is_taken_for_all_jobs_and_the_results_keep_their_order():
 def test_an_error_of_a_job_is_raised():
     with pytest.raises(TypeError):
         finished(job("a", None, []))
+
+
+def test_an_error_that_is_caught_stops_only_its_own_job():
+    broken, sound = in_lockstep([job("a", None, []), job("b", 2, [])], TypeError)
+    assert (type(broken), sound) == (TypeError, "b")

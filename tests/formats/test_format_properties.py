@@ -1,12 +1,13 @@
 """For every format: written calls read back equal, and no text makes a reader raise or hang."""
 
 import random
+import re
 import time
 
 import pytest
 
 from forensics.domain.exchange import Call
-from forensics.domain.json_values import same
+from forensics.domain.json_values import decode_at, same
 from forensics.formats.catalogue import FORMATS
 from forensics.formats.output_reader import read
 from forensics.formats.unmarked_calls import stripped_calls, unmarked_calls
@@ -120,3 +121,19 @@ def test_a_model_in_a_loop_does_not_make_a_reader_hang(format):
         begun = time.process_time()
         read_within_bounds(loop, format, {"find": {}})
         assert time.process_time() - begun < 1, loop[:200]
+
+
+@every_format
+def test_each_match_of_a_signature_has_one_of_its_starts(format):
+    call = Call("get_tide", {"harbour": "Brest"})
+    declared = 'declaration:get_tide{description:<|"|> declaration:get_tide{description:<escape>'
+    texts = [one.syntax.write([call]) for one in FORMATS] + [declared, "namespace functions {"]
+    matches = [hit[0] for text in texts for hit in re.finditer(format.syntax.signature, text)]
+    assert matches
+    assert all(match.startswith(format.syntax.signature_starts) for match in matches)
+    assert all(format.syntax.signature_starts)
+
+
+def test_what_cannot_be_stored_is_replaced_as_json_is_read():
+    text = r'{"a": [1e999, 1.5, %s.0], "b": "\ud83c"} and more' % ("9" * 400)
+    assert decode_at(text, 0)[0] == {"a": [None, 1.5, None], "b": "\ufffd"}

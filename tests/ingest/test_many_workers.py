@@ -8,10 +8,10 @@ import time
 
 import pytest
 from builders import traffic
-from conftest import missing, run
+from conftest import ROOT, missing, run
 
 import forensics
-from forensics.ingest import plan
+from forensics.ingest import load, plan, server_log_relay
 
 
 @pytest.fixture
@@ -57,6 +57,40 @@ def test_exchanges_that_wait_for_a_join_are_judged_alike_in_a_pool_and_on_dask(l
     assert contents(forensics.load(logs, labels, jobs=2)) == contents(inline)
     on_dask = forensics.load(logs, labels, executor=cluster.get_executor(pure=False))
     assert contents(on_dask) == contents(inline)
+
+
+@pytest.fixture
+def server_log(request, tmp_path, monkeypatch):
+    """With a line that cannot be read. Its exchanges reach the workers in many groups."""
+    monkeypatch.setattr(load, "SHARD_BYTES", 10_000)
+    monkeypatch.setattr(server_log_relay, "GROUP_BYTES", 8_000)
+    name = getattr(request, "param", "vllm-0.35.0.debug")
+    text = gzip.decompress((ROOT / "tests/data/readers" / f"{name}.log.gz").read_bytes())
+    path = tmp_path / "server.log"
+    path.write_bytes(text + b"caf\xe9\n")
+    return path
+
+
+@pytest.mark.parametrize(
+    "server_log",
+    ["vllm-0.11.0.info", "vllm-0.35.0.debug", "sglang-0.5.23.text-level2"],
+    indirect=True,
+)
+def test_workers_judge_a_servers_log_as_one_process_does(server_log, tmp_path):
+    inline = forensics.load(server_log, jobs=1)
+    assert len(inline) >= 18
+    assert len(inline.sql("FROM rejected_lines")) == 1
+    db = tmp_path / "case.duckdb"
+    assert contents(forensics.load(server_log, db=db, jobs=2)) == contents(inline)
+    with server_log.open("ab") as file:
+        file.write(b"\n")
+    assert len(forensics.load(server_log, db=db, jobs=1)) == len(inline)
+
+
+def test_dask_judges_a_servers_log_as_one_process_does(server_log, cluster):
+    on_dask = forensics.load(server_log, executor=cluster.get_executor(pure=False))
+    assert cluster.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > 5
+    assert contents(on_dask) == contents(forensics.load(server_log, jobs=1))
 
 
 def test_a_rule_that_cannot_travel_still_applies(logs):
