@@ -7,7 +7,6 @@ from typing import Any
 from forensics.domain.earlier_turns import Task
 from forensics.domain.exchange import Call, Json, Request
 from forensics.domain.json_values import decode
-from forensics.domain.lazy import kept_with_its_argument
 
 _CALLS: Task[list[tuple[Call, ...]]] = Task([])
 
@@ -93,7 +92,6 @@ def calls_by_message(messages: list[Json]) -> list[tuple[Call, ...]]:
     return [calls_of(one) if one.get("role") == "assistant" else () for one in messages]
 
 
-@kept_with_its_argument
 def turns_of(request: Request) -> list[tuple[Call, ...]]:
     """The calls of each message."""
     messages, known = _CALLS.resume(request)

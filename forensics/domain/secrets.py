@@ -33,6 +33,7 @@ _CONVERSATION = {
     "special_tokens",
 }  # fmt: skip
 _MAX_DEPTH = 8
+_MOST_KEYS_KEPT = 100  # of one object, in the cache
 _Holds = Literal["secret", "address or headers"] | None
 
 
@@ -59,7 +60,8 @@ def mask_in_place(text: str) -> str:
 
 def without_credentials(record: Json, depth: int = 0) -> Json:
     """The record with the values of keys such as `api_key` and `Authorization` masked."""
-    keys = _worth_a_look(tuple(record), tuple(map(type, record.values())))
+    look = _worth_a_look if len(record) <= _MOST_KEYS_KEPT else _worth_a_look.__wrapped__
+    keys = look(tuple(record), tuple(map(type, record.values())))
     cleared = record.copy() if keys else record
     for key, holds in keys:
         if not (value := record[key]):

@@ -7,6 +7,7 @@ from functools import partial
 from msgspec import Struct
 
 from forensics.domain.changed_copy import replace
+from forensics.domain.errors import BadRecord
 from forensics.ingest.shards import Batch, Shard, batches_of
 from forensics.readers.log_entry import Entry, parse_json
 from forensics.readers.sources import Source, lines_of, server_entries
@@ -27,7 +28,10 @@ class _Passed(Struct, frozen=True):
         if self.record is None:
             return self.entry
         text = self.record if self.entry.text is None else self.entry.text
-        return replace(self.entry, record=parse_json(self.record), text=text)
+        try:
+            return replace(self.entry, record=parse_json(self.record), text=text)
+        except BadRecord as error:  # nested so deep that it only just fitted the reader's stack
+            return replace(self.entry, reason=str(error), text=text)
 
 
 def relayed(

@@ -92,7 +92,7 @@ class Trace:
         calls = (self.exchange.expected or {}).get("calls")
         return bool(calls) and all("arguments" in call for call in calls or ())
 
-    @property
+    @lazy
     def turns(self) -> list[tuple[Call, ...]]:
         """The calls of each message."""
         return turns_of(self.request)

@@ -3,6 +3,7 @@
 import gzip
 import os
 import signal
+import sys
 import threading
 import time
 
@@ -85,6 +86,16 @@ def test_workers_judge_a_servers_log_as_one_process_does(server_log, tmp_path):
     with server_log.open("ab") as file:
         file.write(b"\n")
     assert len(forensics.load(server_log, db=db, jobs=1)) == len(inline)
+
+
+def test_no_depth_of_a_request_in_a_servers_log_stops_the_workers(server_log):
+    depths = range(sys.getrecursionlimit() - 200, sys.getrecursionlimit())
+    with server_log.open("a") as file:
+        for depth in depths:
+            body = f'{{"messages": [], "metadata": {"[" * depth}{"]" * depth}}}'
+            file.write(f"Request deep{depth} JSON body: {body}\n")
+    case = forensics.load(server_log, jobs=2)
+    assert len(case) + len(case.sql("FROM rejected_lines")) == 18 + 1 + len(depths)
 
 
 def test_dask_judges_a_servers_log_as_one_process_does(server_log, cluster):
