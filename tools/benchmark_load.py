@@ -6,6 +6,7 @@ Each run is a whole process, start-up included, with a new case. The figures are
 """
 
 import argparse
+import compileall
 import os
 import statistics
 import subprocess
@@ -16,6 +17,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import duckdb
+
+import forensics
 
 BARE = """
 import json, sys
@@ -66,6 +69,10 @@ def benchmark(log: Path, given: argparse.Namespace) -> None:
                 f"  {name:14} {seconds:6.1f} s ({spread}), {cpu:.1f} s of CPU, {memory:.0f} MB",
                 flush=True,
             )
+    pairs = zip(runs[given.command], runs["json.loads"], strict=False)
+    if ratios := sorted(ours.seconds / bare.seconds for ours, bare in pairs):
+        spread = f"{ratios[0]:.2f} to {ratios[-1]:.2f}"
+        print(f"  {statistics.median(ratios):.2f} times json.loads ({spread})", flush=True)
 
 
 def main() -> None:
@@ -76,6 +83,7 @@ def main() -> None:
     parser.add_argument("--again", action="store_true", help="also run it on the finished case")
     parser.add_argument("--bare", action=argparse.BooleanOptionalAction, default=True)
     given = parser.parse_args()
+    compileall.compile_dir(Path(forensics.__file__).parent, quiet=1)  # as an installer does
     for log in given.logs:
         benchmark(log, given)
 
