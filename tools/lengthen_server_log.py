@@ -13,7 +13,7 @@ from pathlib import Path
 from forensics.readers.files.lines import read_lines
 
 REQUEST = re.compile(rb"Received request|JSON body|Receive|request\.received")
-ID = re.compile(rb"\b[0-9a-f]{16}(?:[0-9a-f]{16})?\b")
+ID = re.compile(rb"(?<!\.)\b[0-9a-f]{16}(?:[0-9a-f]{16})?\b")
 
 
 def other_id(repeat: int, found: re.Match[bytes]) -> bytes:
