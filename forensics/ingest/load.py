@@ -16,13 +16,7 @@ from forensics.ingest.join import assemble
 from forensics.ingest.plan import SHARD_BYTES, Plan, ReadingNotes, plan_for, shards_of
 from forensics.ingest.revise import Progress, judge_pending, rewrite_each
 from forensics.ingest.server_log_relay import relayed
-from forensics.ingest.shards import (
-    Part,
-    Shard,
-    is_whole,
-    run_shard,
-    to_batches,
-)
+from forensics.ingest.shards import Part, Shard, is_whole, run_shard, to_batches
 from forensics.ingest.spool import Place, Spool
 from forensics.readers.log_entry import Entry
 from forensics.readers.options import ReadOptions, completed
@@ -140,7 +134,8 @@ def _expects_no_join(
     if not kinds and len(sources) + len(tables) == 1:
         return True
     if any(source.layout in SERVERS for source in sources):
-        return not tables and len(kinds | {source.layout for source in sources}) == 1
+        # A log that grew is read again from its start, and most of it has its verdicts already.
+        return not (kinds or tables) and len({source.layout for source in sources}) == 1
     sample = sources[:: 1 + len(sources) // _SAMPLED_FILES]  # a wrong guess costs only time
     files = (islice(read_source(source, options), 1) for source in sample)
     for entry in chain.from_iterable(chain(tables, files)):

@@ -1,6 +1,7 @@
 """Read, join, judge, write: the judge sees each exchange once, when it is complete."""
 
 import gc
+import gzip
 
 import pytest
 from builders.log_files import GOOD, LOGS, call, exchange, jsonl, outcomes, raw, request, write
@@ -32,6 +33,14 @@ def test_a_later_load_judges_what_it_completes_once_and_a_repeated_one_nothing(
         judged.clear()
         case = forensics.load(log, db=tmp_path / "case.duckdb")
         assert (len(case.verdicts()), len(judged)) == (18, times)
+
+
+def test_a_servers_log_that_grew_has_only_its_new_exchanges_judged(judged, tmp_path):
+    text, log, db = gzip.decompress(SERVER.read_bytes()), tmp_path / "x.log", tmp_path / "x.duckdb"
+    log.write_bytes(text[: text.rindex(b"\n", 0, text.rindex(b"JSON body")) + 1])
+    assert len(forensics.load(log, db=db)) == len(judged) == 17
+    log.write_bytes(text)
+    assert len(forensics.load(log, db=db)) == len(judged) == 18
 
 
 def test_a_log_of_raw_outputs_beside_one_of_whole_records(judged, tmp_path):

@@ -15,8 +15,8 @@ _decode_integers = msgspec.json.Decoder(list[int]).decode
 _CALL = re.compile(r"[\w.]+\(")
 # Most members are a key and a plain value. One match reads both, and the comma after them.
 _PLAIN_MEMBER = re.compile(
-    r"""(?: (\w++)= | '([^'\\]*+)':[ ] )?+
-        (?: (?: '([^'\\]*+)' | (None|True|False) | (-?[0-9]{1,18}+(\.[0-9]{1,18}+)?+) )
+    r"""(?: (\w++)= | '([^'\\]*+)':[ ] )?
+        (?: (?: '([^'\\]*+)' | (None|True|False) | (-?[0-9]{1,18}+(\.[0-9]{1,18}+)?) )
             (?:,[ ]|(?=[])}])) )?""",
     re.VERBOSE,
 )
