@@ -35,12 +35,17 @@ def test_a_later_load_judges_what_it_completes_once_and_a_repeated_one_nothing(
         assert (len(case.verdicts()), len(judged)) == (18, times)
 
 
-def test_a_servers_log_that_grew_has_only_its_new_exchanges_judged(judged, tmp_path):
+def test_a_servers_log_that_grew_has_only_its_new_and_open_exchanges_judged(judged, tmp_path):
     text, log, db = gzip.decompress(SERVER.read_bytes()), tmp_path / "x.log", tmp_path / "x.duckdb"
     log.write_bytes(text[: text.rindex(b"\n", 0, text.rindex(b"JSON body")) + 1])
-    assert len(forensics.load(log, db=db)) == len(judged) == 17
+    case = forensics.load(log, db=db)
+    assert len(case) == len(judged) == 17
+    (still_open,) = case.sql("FROM exchanges JOIN origins USING (exchange) WHERE is_open").id
+    judged.clear()
     log.write_bytes(text)
-    assert len(forensics.load(log, db=db)) == len(judged) == 18
+    assert len(forensics.load(log, db=db)) == 18
+    assert len(judged) == 2
+    assert still_open in [one.id for one in judged]
 
 
 def test_a_log_of_raw_outputs_beside_one_of_whole_records(judged, tmp_path):
