@@ -164,19 +164,22 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 class _Waiting(Struct, frozen=True):
-    part: int
+    """Its row is written already. The case takes that only if the row of its origin follows."""
+
+    origin: Json
     entry: Entry
     text: bytes
     record: Json
     exchange: Exchange
-    row: Json
+    size: int
+    reply_key: int | None
 
 
 def _groups(waiting: list[_Waiting]) -> Iterator[list[_Waiting]]:
     """Of records to judge together. What the judge works out for a turn is as large as its history."""
     start = size = 0
     for end, one in enumerate(waiting, 1):
-        size += one.row["record_bytes"]
+        size += one.size
         if size > _BATCH_BYTES or end == len(waiting):
             yield waiting[start:end]
             start, size = end, 0
@@ -227,6 +230,7 @@ class _BatchBuilder:
             self._reuse_encoding(exchange.request)
             self.conversations.add(exchange.request)
             row = self.rows.exchange_row(len(self.waiting), record, exchange)
+            self.rows.write("exchange_rows", row)
         except (BadRecord, RecursionError) as error:
             self._reject(part, entry, text, error)
             return
@@ -234,7 +238,10 @@ class _BatchBuilder:
             # Most of a record is its tools. One copy of them for the whole batch saves memory and time.
             assert exchange.request.tools is not None
             exchange.request.tools[:] = known.definitions
-        self.waiting.append(_Waiting(part, entry, text, record, exchange, row))
+        origin = {"exchange": row["exchange"], "part": part, "line": entry.line, "kind": entry.kind}
+        origin["digest"], origin["is_open"] = digest(text), entry.is_open
+        size, reply_key = row["record_bytes"], row.get("reply_key")
+        self.waiting.append(_Waiting(origin, entry, text, record, exchange, size, reply_key))
         if exchange.unread:
             self.remarks.update(exchange.unread)
         self.has_versions |= exchange.deployment.engine_version is not None
@@ -253,30 +260,26 @@ class _BatchBuilder:
 
     def _is_due(self, one: _Waiting) -> bool:
         # A record that is too deep for the judge must be rejected while its line is known.
-        return self._is_final(one.entry, one.exchange, one.row) or _is_deep(one.entry, one.record)
+        return self._is_final(one) or _is_deep(one.entry, one.record)
 
     def _store(self, one: _Waiting, judged: tuple[Verdict, Results] | Exception | None) -> None:
-        part, entry, text, exchange, row = one.part, one.entry, one.text, one.exchange, one.row
-        number = row["exchange"]
         try:
             if isinstance(judged, Exception):
                 raise judged
             if judged:
-                self.rows.add_verdict(number, exchange, judged[0])
-            self.rows.write("exchange_rows", row)
+                self.rows.add_verdict(one.origin["exchange"], one.exchange, judged[0])
         except (BadRecord, RecursionError) as error:
-            self._reject(part, entry, text, error)
+            self._reject(one.origin["part"], one.entry, one.text, error)
             return
-        origin = {"exchange": number, "part": part, "line": entry.line, "kind": entry.kind}
-        origin["digest"], origin["is_open"] = digest(text), entry.is_open
-        self.rows.write("origins", origin)
+        self.rows.write("origins", one.origin)
         self.stored += 1
 
-    def _is_final(self, entry: Entry, exchange: Exchange, row: Json) -> bool:
+    def _is_final(self, one: _Waiting) -> bool:
         """A wrong answer costs only time: an exchange that changes later is judged again."""
-        gets_results = row.get("reply_key") in self.failed_replies and not exchange.tool_results
+        entry, exchange = one.entry, one.exchange
+        gets_results = one.reply_key in self.failed_replies and not exchange.tool_results
         lacks_version = self.has_versions and exchange.deployment.engine_version is None
-        gets_version = lacks_version and (row["stream"] or exchange.response is None)
+        gets_version = lacks_version and (exchange.request.stream or exchange.response is None)
         is_complete = is_whole(entry) or entry.kind in SERVERS
         return self.judge_now and is_complete and not (gets_results or gets_version)
 

@@ -67,16 +67,18 @@ class _Starts:
                 start = self._known.get(line[at + end - _WINDOW : at + end])
                 if start and line.startswith(start.text, at):
                     self._bytes_in_vain = 0
-                    return _WRITTEN.join((line[:at], line[at + len(start.text) :])), start
+                    view = memoryview(line)
+                    return _WRITTEN.join((view[:at], view[at + len(start.text) :])), start
                 end //= 2
         return line, None
 
     def learn(self, written: msgspec.Raw, items: list[Any], start: _Start | None) -> None:
         """`written` is the list as it stands in the shortened line."""
-        text = bytes(written)[:-1]
         if start:
-            text = start.text + text[len(_WRITTEN) :]
+            text = start.text + memoryview(written)[len(_WRITTEN) : -1]
             self._forget(_window(start.text))
+        else:
+            text = bytes(written)[:-1]
         self._bytes_in_vain += max(len(text), 16 * _SHORTEST)
         if len(text) >= _SHORTEST:
             self._forget(window := _window(text))
