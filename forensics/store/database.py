@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import tempfile
 import threading
 import time
@@ -16,6 +17,7 @@ import duckdb
 
 from forensics.domain.errors import BadCaseFile
 from forensics.domain.exchange import Json
+from forensics.store.interrupts import as_keyboard_interrupt, stopped_by
 from forensics.store.migrations import MIGRATIONS
 from forensics.system.private_folder import private_folder
 
@@ -81,7 +83,7 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        with _interruptible(), self._lock, self._connect(self._file, "READ_ONLY") as connection:
+        with self._opened("READ_ONLY") as connection:
             yield connection
 
     @property
@@ -111,8 +113,7 @@ class Database:
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
         # The smallest size. Larger groups are written again when they are not full.
-        options = "ROW_GROUP_SIZE 2048"
-        with _interruptible(), self._lock, self._connect(self._file, options) as connection:
+        with self._opened("ROW_GROUP_SIZE 2048") as connection:
             try:
                 connection.execute("BEGIN")
                 yield connection
@@ -128,6 +129,17 @@ class Database:
     def query(self, query: str, parameters: Any = None) -> list[Json]:
         with self.reading() as connection:
             return rows(connection, query, parameters)
+
+    @contextmanager
+    def _opened(self, options: str) -> Iterator[Connection]:
+        with (
+            as_keyboard_interrupt(),
+            self._lock,
+            self._connect(self._file, options) as connection,
+            stopped_by(signal.SIGINT, connection),
+            stopped_by(signal.SIGTERM, connection),
+        ):
+            yield connection
 
     def _connect(self, path: Path, options: str) -> Connection:
         # Attaching to an empty database sidesteps DuckDB's cache of files that this process opened.
@@ -223,19 +235,6 @@ class Database:
         folder = tempfile.mkdtemp(dir=private_folder())
         weakref.finalize(self, _remove, folder, os.getpid())
         return Path(folder, "case.duckdb")
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """DuckDB turns Ctrl-C during a query into an error of its own."""
-    try:
-        yield
-    except (RuntimeError, duckdb.Error) as error:
-        if isinstance(stop := error.__cause__ or error.__context__, KeyboardInterrupt):
-            raise stop from None
-        if isinstance(error, duckdb.InterruptException) or str(error) == "Query interrupted":
-            raise KeyboardInterrupt from None
-        raise
 
 
 def _why_not_written(error: duckdb.Error, path: Path) -> str:
