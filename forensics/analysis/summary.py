@@ -1,6 +1,6 @@
 """The one view model behind the terminal, the notebook and the report."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -19,6 +19,7 @@ from forensics.domain.stats import Rate
 from forensics.domain.vocabulary import FIXABLE, STACK
 from forensics.store.annotations import reviewed_rate
 from forensics.store.database import Connection, Database, bound_memory, rows
+from forensics.system.query_interrupts import thread_for
 
 QUESTION = "Do we replace the model?"
 # The most urgent decision first, as it is said when it holds for only some of the models.
@@ -214,7 +215,7 @@ def summarise(database: Database, target: float) -> Summary:
     with database.reading() as connection:
         bound_memory(connection)
         # Most of these queries' time goes into planning them, which takes one core.
-        with connection.cursor() as other, ThreadPoolExecutor(1) as thread:
+        with connection.cursor() as other, thread_for(other) as thread:
             other.execute("USE forensics")
             spending = thread.submit(costs, other)
             others = thread.submit(_apart_from_findings, other)

@@ -1,5 +1,6 @@
 """The `forensics` command. Commands import what they need when they run, so that help is quick."""
 
+import atexit
 import gc
 import io
 import signal
@@ -56,6 +57,8 @@ def main() -> None:
         sys.exit(2)
     finally:
         gc.freeze()  # spares the exit a search for garbage
+        for number in (signal.SIGINT, signal.SIGTERM):  # would cut short the removal of our files
+            atexit.register(signal.signal, number, signal.SIG_IGN)
 
 
 def _terminate(number: int, _frame: object) -> None:

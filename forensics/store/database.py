@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import signal
 import tempfile
 import threading
 import time
@@ -17,9 +16,9 @@ import duckdb
 
 from forensics.domain.errors import BadCaseFile
 from forensics.domain.exchange import Json
-from forensics.store.interrupts import as_keyboard_interrupt, stopped_by
 from forensics.store.migrations import MIGRATIONS
 from forensics.system.private_folder import private_folder
+from forensics.system.query_interrupts import interruptible
 
 FORMAT_VERSION = 2
 LEAST_MEMORY = 700 * 10**6
@@ -132,45 +131,26 @@ class Database:
 
     @contextmanager
     def _opened(self, options: str) -> Iterator[Connection]:
-        with (
-            as_keyboard_interrupt(),
-            self._lock,
-            self._connect(self._file, options) as connection,
-            stopped_by(signal.SIGINT, connection),
-            stopped_by(signal.SIGTERM, connection),
-        ):
+        with self._lock, self._connect(self._file, options) as connection:
             yield connection
 
-    def _connect(self, path: Path, options: str) -> Connection:
+    @contextmanager
+    def _connect(self, path: Path, options: str) -> Iterator[Connection]:
         # Attaching to an empty database sidesteps DuckDB's cache of files that this process opened.
         deadline, pause = time.monotonic() + LOCK_SECONDS, 0.02
         while True:
-            connection = duckdb.connect(":memory:", config=_CONFIG)
-            try:
-                spill = private_folder() / f"spill-{id(connection)}"
-                connection.execute(
-                    f"ATTACH {literal(path)} AS forensics (TYPE duckdb, {options}); USE forensics; "
-                    f"SET enable_progress_bar = false; SET temp_directory = {literal(spill)}"
+            with duckdb.connect(":memory:", config=_CONFIG) as opened, interruptible(opened):
+                if not (lock := _attach(opened, path, options)):
+                    yield opened
+                    return
+            if time.monotonic() > deadline:
+                raise BadCaseFile(
+                    f"{path} is locked by another program. Close it there, then try again. ({lock})"
                 )
-            except duckdb.Error as error:
-                connection.close()
-                busy = any(
-                    sign in str(error).lower()
-                    for sign in ("lock", "being used by another", "already open", "handle conflict")
-                )
-                if not busy or "block" in str(error).lower():
-                    raise BadCaseFile(f"{path} cannot be opened as a case file: {error}") from None
-                if time.monotonic() > deadline:
-                    raise BadCaseFile(
-                        f"{path} is locked by another program. Close it there, then try again."
-                        f" ({error})"
-                    ) from None
-                if pause < _LONGEST_PAUSE <= pause * 1.5:
-                    self._tell(f"Waiting for another program to let go of {path}.")
-                time.sleep(pause)
-                pause = min(pause * 1.5, _LONGEST_PAUSE)
-            else:
-                return connection
+            if pause < _LONGEST_PAUSE <= pause * 1.5:
+                self._tell(f"Waiting for another program to let go of {path}.")
+            time.sleep(pause)
+            pause = min(pause * 1.5, _LONGEST_PAUSE)
 
     def _create(self) -> None:
         """Built beside its place and then linked in, so that no one ever sees half a case."""
@@ -235,6 +215,23 @@ class Database:
         folder = tempfile.mkdtemp(dir=private_folder())
         weakref.finalize(self, _remove, folder, os.getpid())
         return Path(folder, "case.duckdb")
+
+
+def _attach(connection: Connection, path: Path, options: str) -> str | None:
+    """Returns DuckDB's message if another program has locked the file."""
+    spill = private_folder() / f"spill-{id(connection)}"
+    try:
+        connection.execute(
+            f"ATTACH {literal(path)} AS forensics (TYPE duckdb, {options}); USE forensics; "
+            f"SET enable_progress_bar = false; SET temp_directory = {literal(spill)}"
+        )
+    except duckdb.Error as error:
+        said = str(error).lower()
+        signs = ("lock", "being used by another", "already open", "handle conflict")
+        if "block" in said or not any(sign in said for sign in signs):
+            raise BadCaseFile(f"{path} cannot be opened as a case file: {error}") from None
+        return str(error)
+    return None
 
 
 def _why_not_written(error: duckdb.Error, path: Path) -> str:

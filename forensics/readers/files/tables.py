@@ -147,15 +147,23 @@ def _as_json(name: str, cell: str) -> str:
 def read_parquet(path: Path, reader: ItemReader) -> Iterator[Entry]:
     import duckdb
 
+    from forensics.system.query_interrupts import interruptible
+
     number = 0
     # DuckDB takes a path for a glob, so its wildcards are escaped.
     pattern = re.sub(r"[*?\[]", r"[\g<0>]", str(path))
     query = "SELECT to_json(t)::VARCHAR FROM read_parquet(?, hive_partitioning = false) t"
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+
+        @interruptible(connection)
+        def next_rows() -> list[Any]:
+            return connection.fetchmany(500)
+
         try:
-            connection.execute("SET TimeZone = 'UTC'")
-            connection.execute(query, [pattern])
-            while rows := connection.fetchmany(500):
+            with interruptible(connection):
+                connection.execute("SET TimeZone = 'UTC'")
+                connection.execute(query, [pattern])
+            while rows := next_rows():
                 for (text,) in rows:
                     number += 1
                     yield from reader.read(number, from_row(_without_nulls(as_object(text))))
