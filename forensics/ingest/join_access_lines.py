@@ -16,7 +16,8 @@ from forensics.domain.exchange import Json
 from forensics.readers.log_entry import as_object, note, present
 from forensics.readers.merge_records import joined
 from forensics.readers.server_logs.access_lines import ACCESS
-from forensics.readers.server_logs.server_log import Open, best_body
+from forensics.readers.server_logs.bodies_by_content import best_body
+from forensics.readers.server_logs.server_log import Open
 from forensics.servers.profiles import signed_by
 from forensics.store.database import Connection, rows
 

@@ -7,13 +7,17 @@ from datetime import datetime
 from forensics.domain.exchange import Json
 from forensics.readers.apis.bodies import exchange_record
 from forensics.readers.log_entry import as_object, note, objects, parse_json, present
+from forensics.readers.server_logs.bodies_by_content import (
+    JOINED_BY_CONTENT,
+    best_body,
+    nearest_before,
+    owner_of,
+)
 from forensics.readers.server_logs.llama_cpp_requests import LlamaCppRequests
 from forensics.readers.server_logs.server_log import (
-    JOINED_BY_CONTENT,
     MAX_OPEN,
     Open,
     ServerLog,
-    best_body,
 )
 
 _STAMP = re.compile(rb"\d+\.\d\d\.\d{3}\.\d{3} [A-Z] |(?:srv|slot|res|que) +\S+: |Parsed message: ")
@@ -40,7 +44,7 @@ class LlamaCppLog(ServerLog):
         self.unfinished: list[bytes] | None = None  # a token's text may go on over several lines
         self.status: int | None = None  # of the chat request whose bodies come next
         self.current: Open | None = None  # whose response comes next
-        self.waiting: list[Open] = []  # streamed requests, whose chunks do not name them
+        self.bodies: list[Open] = []  # of streamed requests, whose chunks do not name them
         self.streams: dict[str, Open] = {}
         self.access: LlamaCppRequests | None = LlamaCppRequests(self)  # until a body is seen
 
@@ -69,15 +73,26 @@ class LlamaCppLog(ServerLog):
             self.status = int(done[2]) if done[1].endswith(_CHAT_PATHS) else None
         else:
             self._startup(line[:200])
-        if len(self.waiting) > MAX_OPEN:
-            yield self.waiting.pop(0).unanswered()
+        if len(self.bodies) > MAX_OPEN:
+            yield from self.give_up(self.bodies[0])
+
+    def waiting(self) -> list[Open]:
+        return [*self.bodies, *self.streams.values()]
+
+    def give_up(self, one: Open) -> Iterator[Open]:
+        own = next((name for name, stream in self.streams.items() if stream is one), None)
+        if name := own or owner_of(one, self.streams.items(), self._body_of):
+            yield self._end_stream(name)
+        elif one in self.bodies:
+            self.bodies.remove(one)
+            yield one.unanswered()
 
     def finish(self) -> Iterator[Open]:
         if self.access:
             yield from self.access.finish()
         for name in list(self.streams):
             yield self._end_stream(name)
-        for one in self.waiting:
+        for one in self.bodies:
             yield one.unanswered()
 
     def _startup(self, line: bytes) -> None:
@@ -96,7 +111,7 @@ class LlamaCppLog(ServerLog):
             one, status = self.current, self.status
             self.current = self.status = None
             if not text:
-                self.waiting.append(one)
+                self.bodies.append(one)
                 return
             one.scratch["verbose"] = as_object(as_object(text).get("__verbose"))
             self._keep_tokens(one)
@@ -124,15 +139,17 @@ class LlamaCppLog(ServerLog):
         """The slot's tokens, taken before its next task replaces them."""
         one.scratch["tokens"] = b"".join(self.slots.get(one.scratch["verbose"].get("id_slot"), ()))
 
+    def _body_of(self, stream: Open) -> Open | None:
+        prompt = stream.scratch.get("verbose", {}).get("prompt")
+        return best_body(nearest_before(self.bodies, stream), prompt)
+
     def _end_stream(self, name: str) -> Open:
         one = self.streams.pop(name)
-        earlier = [request for request in self.waiting if request.line < one.line]
-        asked = best_body(earlier, one.scratch.get("verbose", {}).get("prompt"))
-        if asked:
-            self.waiting.remove(asked)
-            one.line = asked.line
-            if len(earlier) > 1:
+        if asked := self._body_of(one):
+            if len(nearest_before(self.bodies, one)) > 1:
                 note(one.record, "notes", JOINED_BY_CONTENT)
+            self.bodies.remove(asked)
+            one.line = asked.line
         events = [*one.scratch["events"], "data: [DONE]"]
         if "ended" not in one.scratch:  # the client went away, or the log stops here
             note(one.record, "cut", "response")

@@ -1,20 +1,24 @@
-"""What the server log readers share: walking the lines, open exchanges, and finding their bodies."""
+"""What the server log readers share: walking the lines, and the exchanges that are open."""
 
 import re
+import sys
 from abc import ABC, abstractmethod
 from bisect import bisect, insort
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Any, ClassVar
 
 from forensics.domain.exchange import Json
-from forensics.domain.messages import text_of
 from forensics.readers.files.container_prefixes import Unwrapped
-from forensics.readers.log_entry import MISSHAPEN, Entry, as_object, note, objects
+from forensics.readers.log_entry import MISSHAPEN, Entry, note
 
 # Requests that stay open past this many later ones are given up as never answered.
 MAX_OPEN = 5000
+# The oldest are also given up when all take more memory than this.
+MAX_OPEN_BYTES = 400 * 10**6
+_CHECKS_OF_MEMORY = 25  # while so much of the log is read
 # A second load knows a server's record by its digest. Other fields, or another order, would make
 # it add the exchanges of an earlier release's load again.
 SAMPLING_FIELDS = (
@@ -24,11 +28,8 @@ SAMPLING_FIELDS = (
 _STARTUP = re.compile(rb"non-default args: |server_args=")
 _NOT_UTF_8 = "bytes that are not UTF-8 are read as U+FFFD from here on; save the log as UTF-8"
 _OTHER_FILE = "The server's flags come from the startup line of another file (inferred)."
-JOINED_BY_CONTENT = "The request's body was joined by order and content, not by id (inferred)."
-# A body is logged just before its request, so older ones belong to requests that were refused.
-_NEAREST = 256
-# Templates escape quotes and trim spaces, so only runs of plain words are looked for.
-_PLAIN = re.compile(r"\w[\w ]*\w|\w")
+_PENDING = "This request is pending: the log ends before its output."
+_CROWDED_OUT = "Too many requests were open at once to follow this one to its end."
 
 
 @dataclass(eq=False)
@@ -50,10 +51,22 @@ class Open:
     def is_unanswered(self) -> bool:
         return "unanswered" in self.record.get("capture", ())
 
-    def pending(self) -> None:
+    def pending(self, reason: str) -> None:
         del self.record["capture"]["unanswered"]
         note(self.record, "lacks", "ending")
-        note(self.record, "notes", "This request is pending: the log ends before its output.")
+        note(self.record, "notes", reason)
+
+    @cached_property
+    def memory(self) -> int:
+        """About how many bytes it takes, when that is first asked."""
+        size, values = 0, [*self.record.values(), self.scratch]
+        while values:
+            size += sys.getsizeof(value := values.pop())
+            if isinstance(value, list) and value and type(value[0]) is int:  # token ids
+                size += 32 * len(value)
+            elif isinstance(value, dict | list) and value is not self.record.get("deployment"):
+                values += value.values() if isinstance(value, dict) else value
+        return size
 
 
 class ServerLog(ABC):
@@ -76,6 +89,14 @@ class ServerLog(ABC):
     @abstractmethod
     def finish(self) -> Iterable[Open]:
         """The exchanges that are still open at the end."""
+
+    def waiting(self) -> Iterable[Open]:
+        """The open exchanges that may be large, and many."""
+        return ()
+
+    def give_up(self, one: Open) -> Iterable[Open]:
+        """Stop waiting for one of those, unless that has happened; give it as far as it is known."""
+        return ()
 
     def open(self, **record: Any) -> Open:
         return Open(self.line, {"timestamp": self.time, "deployment": self.deployment, **record})
@@ -113,8 +134,14 @@ def read_server_log(
             note(one.record, "notes", _OTHER_FILE)
         return Entry(one.line, one.kind or kind.kind, one.record, one.text, is_open=is_open)
 
+    def unfinished(ones: Iterable[Open], reason: str, is_open: bool) -> Iterator[Entry]:
+        for one in ones:
+            if one.is_unanswered and not overtaking.is_lost(one):
+                one.pending(reason)
+            yield entry(one, is_open)
+
     logs: dict[bytes, ServerLog] = {}
-    checks_bytes, overtaking = kind.is_text, _Overtaking()
+    checks_bytes, overtaking, unchecked = kind.is_text, _Overtaking(), 0
     for line in lines:
         text = line.text
         if checks_bytes and not (text.isascii() or _is_cut(text) or _is_utf_8(text)):
@@ -128,16 +155,26 @@ def read_server_log(
             for one in log.feed(text):
                 overtaking.saw(one)
                 yield entry(one, _is_cut(text))
+            if (unchecked := unchecked + len(text)) * _CHECKS_OF_MEMORY > MAX_OPEN_BYTES:
+                unchecked = 0
+                yield from unfinished(_past_the_limit(logs.values()), _CROWDED_OUT, _is_cut(text))
         except MISSHAPEN as error:
             yield _rejected(kind.kind, line, error)
     for log in logs.values():
         try:
-            for one in log.finish():
-                if one.is_unanswered and not overtaking.is_lost(one):
-                    one.pending()
-                yield entry(one, True)
+            yield from unfinished(log.finish(), _PENDING, True)
         except MISSHAPEN as error:
             yield _rejected(kind.kind, Unwrapped(log.line, b""), error)
+
+
+def _past_the_limit(logs: Iterable[ServerLog]) -> Iterator[Open]:
+    waiting = [(one, log) for log in logs for one in log.waiting()]
+    excess = sum(one.memory for one, _ in waiting) - MAX_OPEN_BYTES
+    for one, log in sorted(waiting, key=lambda pair: pair[0].line):
+        if excess <= 0:
+            return
+        excess -= one.memory
+        yield from log.give_up(one)
 
 
 def _is_cut(text: bytes) -> bool:
@@ -154,32 +191,3 @@ def _rejected(kind: str, line: Unwrapped, error: Exception) -> Entry:
     text = line.text[: startup.end()] if startup else line.text
     reason = f"this {kind} line cannot be read ({error}); it was probably cut on its way here"
     return Entry(line.number, kind, text=text, reason=reason)
-
-
-def best_body(bodies: Sequence[Open], prompt: str | None) -> Open | None:
-    """The one whose messages and tools stand in the prompt. Of equals, or with no prompt, the last."""
-    if prompt is None:
-        return bodies[-1] if bodies else None
-    fitting = [body for body in bodies[-_NEAREST:] if _ends_in(body.record["request"], prompt)]
-    if len(fitting) < 2:
-        return fitting[0] if fitting else None
-    return max(reversed(fitting), key=lambda body: _score(body.record["request"], prompt))
-
-
-def _ends_in(request: Json, prompt: str) -> bool:
-    """Whether the last message is there; or the last question, as a template may drop a message."""
-    messages = objects(request.get("messages"))
-    questions = [message for message in messages if message.get("role") == "user"]
-    return any(_shows(prompt, message) for message in (*messages[-1:], *questions[-1:]))
-
-
-def _shows(prompt: str, message: Json) -> bool:
-    return all(run in prompt for run in _PLAIN.findall(text_of(message.get("content"))[-200:]))
-
-
-def _score(request: Json, prompt: str) -> int:
-    """Each message and tool that the prompt has counts for the body, and each other against it."""
-    found = [_shows(prompt, message) for message in objects(request.get("messages"))]
-    for tool in objects(request.get("tools")):
-        found.append(str(as_object(tool.get("function")).get("name")) in prompt)
-    return found.count(True) - found.count(False)

@@ -8,14 +8,18 @@ from typing import Any
 from forensics.domain.exchange import Json
 from forensics.readers.log_entry import as_object, note, parse_json, present
 from forensics.readers.server_logs.access_lines import UVICORN, add_parser_error, is_chat
+from forensics.readers.server_logs.bodies_by_content import (
+    JOINED_BY_CONTENT,
+    best_body,
+    nearest_before,
+    owner_of,
+)
 from forensics.readers.server_logs.python_repr import CUT_MARK, read_fields, read_repr
 from forensics.readers.server_logs.server_log import (
-    JOINED_BY_CONTENT,
     MAX_OPEN,
     SAMPLING_FIELDS,
     Open,
     ServerLog,
-    best_body,
 )
 from forensics.readers.server_logs.uvicorn_requests import UvicornRequests
 
@@ -62,9 +66,20 @@ class SglangLog(ServerLog):
             self._startup(text)
         yield from self.access.release()
         if len(self.requests) > MAX_OPEN:
-            yield self._with_body(self.requests.pop(next(iter(self.requests)))).unanswered()
+            yield from self.give_up(next(iter(self.requests.values())))
         if len(self.bodies) > MAX_OPEN:
-            yield self.bodies.pop(0).unanswered()
+            yield from self.give_up(self.bodies[0])
+
+    def waiting(self) -> list[Open]:
+        return [*self.requests.values(), *self.bodies]
+
+    def give_up(self, one: Open) -> Iterator[Open]:
+        name = one.record.get("id") or owner_of(one, self.requests.items(), self._body_of)
+        if name in self.requests:
+            yield self._with_body(self.requests.pop(name)).unanswered()
+        elif one in self.bodies:
+            self.bodies.remove(one)
+            yield one.unanswered()
 
     def _access_line(self, found: re.Match[str], line: bytes) -> None:
         status, tracebacks = int(found["status"]), self.access.tracebacks
@@ -139,26 +154,23 @@ class SglangLog(ServerLog):
 
     def _with_body(self, one: Open) -> Open:
         record = one.record
-        named = [b for b in self.bodies if b.record["request"].get("rid") == record["id"]]
-        body = named[0] if named else self._likely_body(one)
-        if body is None:
+        if (body := self._body_of(one)) is None:
             note(record, "lacks", "tools")
             return one
         self.bodies.remove(body)
         record["request"] = body.record["request"] | record["request"]
         if _is_cut(body.record["request"]):
             note(record, "cut", "request")
-        if not named:
+        if body.record["request"].get("rid") != record["id"]:
             note(record, "notes", JOINED_BY_CONTENT)
         return one
 
-    def _likely_body(self, one: Open) -> Open | None:
-        earlier = [
-            body
-            for body in self.bodies
-            if body.line < one.line
-            and _same_settings(body.record["request"], one.record["request"])
-        ]
+    def _body_of(self, one: Open) -> Open | None:
+        near, settings = nearest_before(self.bodies, one), one.record["request"]
+        for named in near:
+            if named.record["request"].get("rid") == one.record["id"]:
+                return named
+        earlier = [body for body in near if _same_settings(body.record["request"], settings)]
         prompt = one.record.get("prompt")
         body = best_body(earlier, prompt)
         if body is None and _is_cut(prompt) and len(earlier) == 1:  # the cut may hide the question

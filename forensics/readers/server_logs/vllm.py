@@ -13,14 +13,13 @@ from forensics.readers.apis.bodies import exchange_record, is_response
 from forensics.readers.log_entry import as_object, note, parse_json
 from forensics.readers.server_logs import vllm_output
 from forensics.readers.server_logs.access_lines import UVICORN, add_parser_error, is_chat, refuse
+from forensics.readers.server_logs.bodies_by_content import JOINED_BY_CONTENT, best_body
 from forensics.readers.server_logs.python_repr import read_fields
 from forensics.readers.server_logs.server_log import (
-    JOINED_BY_CONTENT,
     MAX_OPEN,
     SAMPLING_FIELDS,
     Open,
     ServerLog,
-    best_body,
 )
 from forensics.readers.server_logs.uvicorn_requests import UvicornRequests
 from forensics.readers.server_logs.vllm_startup import Startup
@@ -110,7 +109,7 @@ class VllmLog(ServerLog):
             yield from self.access.release()
         for waiting in (self.requests, self.bodies):
             if len(waiting) > MAX_OPEN:
-                yield from self._give_up(waiting.pop(next(iter(waiting))))
+                yield from self.give_up(next(iter(waiting.values())))
 
     def _other_line(self, level: str, message: str) -> None:
         if not level:  # a parser's plug-in and Uvicorn print tracebacks without vLLM's prefix
@@ -123,10 +122,19 @@ class VllmLog(ServerLog):
     def finish(self) -> Iterator[Open]:
         self._blame_open_request()
         yield from self.access.finish()
-        for one in sorted([*self.requests.values(), *self.bodies.values()], key=lambda o: o.line):
-            yield from self._give_up(one)
+        for one in sorted(self.waiting(), key=lambda one: one.line):
+            yield from self._unfinished(one)
 
-    def _give_up(self, one: Open) -> Iterator[Open]:
+    def waiting(self) -> list[Open]:
+        return [*self.requests.values(), *self.bodies.values()]
+
+    def give_up(self, one: Open) -> Iterator[Open]:
+        for waiting in (self.requests, self.bodies):
+            if name := next((name for name, other in waiting.items() if other is one), None):
+                yield from self._unfinished(waiting.pop(name))
+                return
+
+    def _unfinished(self, one: Open) -> Iterator[Open]:
         """No output is a finding only where the server logs outputs, which is not the default."""
         name = str(one.record["id"])
         if one.scratch.get("choice") or name.startswith("cmpl-"):
@@ -149,7 +157,7 @@ class VllmLog(ServerLog):
         is_input = found["verb"] != "Generated response"
         was_received = name in self.requests and "params" in self.requests[name].scratch
         if is_input and was_received and not generation:
-            yield from self._give_up(self.requests.pop(name))  # a retry with the same X-Request-Id
+            yield from self._unfinished(self.requests.pop(name))  # a retry with its X-Request-Id
         if name not in self.requests:
             self.requests[name] = self._begin(name, fields.get("prompt"), is_input)
         one = self.requests[name]
