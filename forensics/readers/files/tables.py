@@ -157,11 +157,13 @@ def read_parquet(path: Path, reader: ItemReader) -> Iterator[Entry]:
 
         @interruptible(connection)
         def next_rows() -> list[Any]:
-            return connection.fetchmany(500)
+            return connection.fetchmany(32)
 
         try:
             with interruptible(connection):
                 connection.execute("SET TimeZone = 'UTC'")
+                # Each thread would hold a row group, and the cache all that was read.
+                connection.execute("SET threads = 1; SET enable_external_file_cache = false")
                 connection.execute(query, [pattern])
             while rows := next_rows():
                 for (text,) in rows:
